@@ -169,11 +169,19 @@ def test_a_stac_item_beside_a_raster_that_it_does_not_list_is_an_input(tmp_path)
 
 
 @pytest.mark.parametrize(("dtype", "unit"), [("float32", 1), ("uint16", 65535)])
-@pytest.mark.parametrize(("dataset", "nir"), [("Sentinel-2_L2A", "B08"), ("Landsat_8-9_L2", "B05")])
-def test_copernicus_browser(tmp_path, dtype, unit, dataset, nir):
+@pytest.mark.parametrize(
+    ("dataset", "numbers"),
+    [
+        ("Sentinel-2_L2A", "2348"),
+        ("Landsat_8-9_L2", "2345"),
+        ("Landsat_4-5_TM_L1", "1234"),
+        ("Landsat_7_ETM+_L2", "1234"),
+    ],
+)
+def test_copernicus_browser(tmp_path, dtype, unit, dataset, numbers):
     stem = tmp_path / f"files/2024-01-10-00_00_2024-01-10-23_59_{dataset}"
-    for code, band in zip((*MSI_CODES[:3], nir), LAND, strict=False):
-        write(f"{stem}_{code}_(Raw).tiff", (band * unit).astype(dtype))
+    for number, band in zip(numbers, LAND, strict=False):
+        write(f"{stem}_B0{number}_(Raw).tiff", (band * unit).astype(dtype))
     for picture in ("True_color", "Moisture_index"):
         write(f"{stem}_{picture}.tiff", LAND[:3].astype(dtype))
     assert_scene(
@@ -201,6 +209,9 @@ def test_theia(tmp_path, given):
         ("LE07_L1TP_229082_20150424_20170101_01_T1", "toa_band", stored(LAND), "pixel_qa", (66, 224)),
         ("LE07_CU_018007_20150424_20181206_C01_V01", "SRB", stored(LAND), "PIXELQA", (66, 72)),
         ("LE07_CU_018007_20150424_20210502_02", "SR_B", collection2(LAND), "QA_PIXEL", (5440, 5896)),
+        ("LE07_CU_018007_20150424_20210502_02", "TOA_B", collection2(LAND), "QA_PIXEL", (5440, 5896)),
+        ("LE07_L1TP_229082_20150424_20200904_02_T1", "sr_band", collection2(LAND), "QA_PIXEL", (5440, 5896)),
+        ("LE07_L1TP_229082_20150424_20200904_02_T1", "toa_band", collection2(LAND), "QA_PIXEL", (5440, 5896)),
     ],
 )
 def test_espa_and_ard(tmp_path, name, band, values, mask, codes):
@@ -208,6 +219,7 @@ def test_espa_and_ard(tmp_path, name, band, values, mask, codes):
         write(tmp_path / f"{name}_{band}{number}.tif", layer)
     write(tmp_path / f"{name}_{mask}.tif", flags(*codes))
     write(tmp_path / f"{name}_SOZ4.tif", ANGLES.astype("int16"))
+    write(tmp_path / f"{name}_BT_B6.tif", ANGLES.astype("uint16"))
     assert_scene(tmp_path, dates=["2015-04-24"])
 
 

@@ -73,8 +73,8 @@ def _landsat(sensor: str, letters: str, satellites: str, reflective: str, extra:
         bands = _bands(f"{reflective} {extra}", "B")
         return Product(f"Landsat {sensor} {name}", bands, landsat_toa, files=pattern, masks=masks)
 
-    def collection2(name: str, pattern: str) -> Product:
-        bands = _bands(reflective, "SR_B")
+    def collection2(name: str, pattern: str, prefix: str) -> Product:
+        bands = _bands(reflective, prefix)
         return Product(
             f"Landsat {sensor} {name}", bands, _COLLECTION_2, files=pattern, masks=(layers.QA_PIXEL,)
         )
@@ -87,11 +87,15 @@ def _landsat(sensor: str, letters: str, satellites: str, reflective: str, extra:
         )
 
     first, first_ard = dated("L1..", r"01_\w\w"), dated("(?:CU|AK|HI)", r"C01_V\d\d")
+    second, second_ard = dated("L1..", r"02_\w\w"), dated("(?:CU|AK|HI)", "02")
     early = files(rf"[{satellites}]\d{{6}}(?P<date>\d{{7}})[A-Z]{{3}}\d\d")
     return [
-        collection2("Collection 2 Level 2", dated("L2S.", r"02_\w\w")),
-        collection2("Collection 2 ARD", dated("(?:CU|AK|HI)", "02")),
-        level1("Collection 2 Level 1", dated("L1..", r"02_\w\w"), layers.QA_PIXEL),
+        collection2("Collection 2 Level 2", dated("L2S.", r"02_\w\w"), "SR_B"),
+        collection2("Collection 2 ARD", second_ard, "SR_B"),
+        collection2("Collection 2 ARD top of atmosphere", second_ard, "TOA_B"),
+        collection2("Collection 2 from ESPA", second, "sr_band"),
+        collection2("Collection 2 top of atmosphere", second, "toa_band"),
+        level1("Collection 2 Level 1", second, layers.QA_PIXEL),
         espa("Collection 1 Level 2", first, "sr_band"),
         espa("Collection 1 top of atmosphere", first, "toa_band"),
         espa("Collection 1 ARD", first_ard, "SRB"),
@@ -117,11 +121,11 @@ def _sentinel2(level: str, sign: str, mask: Layer) -> Product:
     return Product(name, _MSI, sentinel2.declared, (0, 65535), files, sign, (mask,), may_be_raised=True)
 
 
-def _browser(dataset: str, bands: Mapping[str, str]) -> Product:
-    identifier = rf"(?P<id>(?:.*(?P<date>\d{{4}}-\d\d-\d\d))?.*{dataset})"  # dated by its last day
+def _browser(dataset: str, bands: Mapping[str, str], *masks: Layer) -> Product:
+    identifier = rf"(?P<id>(?:.*(?P<date>\d{{4}}-\d\d-\d\d))?.*{re.escape(dataset)})"  # dated by its last day
     files = rf"{identifier}_(?P<code>[^.]+?)(?:_\(Raw\))?\.tiff?"
     name = f"{dataset.replace('_', ' ')} from Copernicus Browser"
-    return Product(name, bands, full_range, (0,), files, r"\(Raw\)", (layers.SCL, layers.CLM), partial=True)
+    return Product(name, bands, full_range, (0,), files, r"\(Raw\)", masks, partial=True)
 
 
 def _theia(sensor: str, satellites: str, codes: Mapping[str, str], kind: str) -> Product:
@@ -159,8 +163,12 @@ PRODUCTS = (
     _hls("S30", _S30),
     _sentinel2("L2A", r"L2A|SCL(_\d0m)?\.\w+$|_\d0m\.jp2$", layers.SCL),
     _sentinel2("L1C", r"L1C|S2[A-D]_|B8A\.\w+$|B\d\d\.jp2$", layers.CLASSI),
-    *(_browser(f"Sentinel-2_{level}", _MSI) for level in ("L2A", "L1C")),
-    *(_browser(f"Landsat_8-9_{level}", _bands(_OLI, "B0")) for level in ("L2", "L1")),
+    *(_browser(f"Sentinel-2_{level}", _MSI, layers.SCL, layers.CLM) for level in ("L2A", "L1C")),
+    *(
+        _browser(f"Landsat_{sensor}_{level}", _bands(table, "B0"))
+        for sensor, table in (("8-9", _OLI), ("7_ETM+", _TM), ("4-5_TM", _TM))
+        for level in ("L2", "L1")
+    ),
     *(_theia("Sentinel-2", "SENTINEL2[A-D]", _MSI, kind) for kind in ("FRE", "SRE")),
     *(_theia("Landsat OLI", r"LANDSAT[89][-\w]*?", _bands(_OLI, "B"), kind) for kind in ("FRE", "SRE")),
     # Exports
