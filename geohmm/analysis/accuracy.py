@@ -9,6 +9,7 @@ import pandas as pd
 import shapely
 
 from geohmm.analysis.areas import estimated_table
+from geohmm.analysis.background import checked_map
 from geohmm.analysis.crosstab import Crosstab, coding_doubt, crosstab
 from geohmm.analysis.reference import Reference, read_reference
 from geohmm.analysis.survey.design import PartialSample, UnfitSample
@@ -111,7 +112,7 @@ def assess(
     zones
         Polygons: assess only the map within them, as a sample that was drawn with `zones` needs.
     nodata
-        A value of the map that marks gaps, besides any that it declares.
+        A value of the map that marks gaps, besides any that it declares; NaN if every value is a class.
 
     Returns
     -------
@@ -124,7 +125,7 @@ def assess(
     >>> result.overall_low < result.overall_accuracy <= result.overall_high
     True
     """
-    source = LabelMap.of(labels, nodata)
+    source = checked_map(labels, nodata)
     found, districts = (
         read_reference(source, reference, field, match=match),
         read_zones(zones, None, source.grid),

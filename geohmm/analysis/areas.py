@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from geohmm.analysis.background import checked_map
 from geohmm.analysis.crosstab import coding_doubt
 from geohmm.analysis.reference import Reference, read_reference
 from geohmm.analysis.surveyed import Survey
@@ -15,8 +16,7 @@ from geohmm.analysis.zone_layers import Zones, by_zone, read_zones, write_zone_l
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
 from geohmm.io.maps.map_legend import REJECTED_NAME
-from geohmm.io.maps.open import LabelMap, MapSource
-from geohmm.io.scene.fill import FILLS
+from geohmm.io.maps.open import MapSource
 from geohmm.io.tables.write import aligned, check_sheet_output, figure, write_sheet
 from geohmm.io.vector.write import check_features_output
 
@@ -48,7 +48,7 @@ def areas(
     reference, field
         Labelled points from a random sample, and the attribute that holds their true class.
     nodata
-        A value of the map that marks gaps, besides any that it declares.
+        A value of the map that marks gaps, besides any that it declares; NaN if every value is a class.
     output, overwrite
         Also write the table to a .csv or .json file, or the zones with their areas to a .gpkg; and whether
         to replace that file.
@@ -70,7 +70,7 @@ def areas(
     """
     if field is not None and reference is None:
         raise GeohmmError("--field names a field of the reference; give --reference too, or use --zone-field")
-    source = LabelMap.of(labels, nodata)
+    source = checked_map(labels, nodata)
     as_layer = output is not None and Path(output).suffix.lower() == ".gpkg"
     if as_layer and zones is None:
         raise GeohmmError("a .gpkg holds zones with their areas; give --zones, or write .csv or .json")
@@ -90,7 +90,7 @@ def areas(
             )
         check_coding(survey := Survey.of(source, found, districts.in_pixels if districts else None), found)
         totals, table = survey.whole, estimated_table(survey, source.key.rejected, districts)
-    note_doubtful_totals(source, totals, nodata)
+    note_unknown_hectares(totals)
     result = by_zone(table, districts)
     if output is not None and districts and as_layer:
         write_zone_layer(table, districts, totals.legend, output, overwrite)
@@ -99,12 +99,9 @@ def areas(
     return result
 
 
-def note_doubtful_totals(source: LabelMap, totals: Tally, nodata: float | None) -> None:
+def note_unknown_hectares(totals: Tally) -> None:
     if np.isnan(totals.unit_hectares):
         log.warning("The map has no CRS or pixel size, so its hectares are unknown.")
-    fills = [fill for fill in FILLS if str(fill) in totals.legend.names]
-    if fills and source.nodata is None and nodata is None:
-        log.warning("The map declares no nodata, so %d counts as a class; --nodata leaves it out.", fills[0])
 
 
 def check_coding(survey: Survey, reference: Reference) -> None:

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from geohmm.analysis.areas import NODATA_NAME, hectare_format
+from geohmm.analysis.background import checked_map
 from geohmm.analysis.ground import Ground
 from geohmm.analysis.layers import aligned
 from geohmm.analysis.tally import combinations, measure, stacked, within
@@ -71,7 +72,7 @@ def change(
     >>> list(table.columns)
     ['from', 'to', 'pixels', 'hectares']
     """
-    first, second = LabelMap.of(before, nodata), LabelMap.of(after, nodata)
+    first, second = checked_map(before, nodata), checked_map(after, nodata)
     inputs = [before, after, first.files, second.files, zones]
     if output is not None:
         tables.check_sheet_output(output, overwrite=overwrite, inputs=inputs)

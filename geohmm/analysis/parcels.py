@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from geohmm.analysis.background import checked_map
 from geohmm.analysis.layers import physical
 from geohmm.analysis.votes import Votes, count_votes, map_votes, probability_votes
 from geohmm.analysis.zone_layers import clear_of
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
 from geohmm.io.maps.map_legend import REJECTED_NAME, MapLegend
-from geohmm.io.maps.open import LabelMap
 from geohmm.io.maps.sources import SeveralBands
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.bands import listed
@@ -116,7 +116,7 @@ def parcels(
 
 def _evidence(labels: Any, nodata: float | None) -> _Evidence:
     try:
-        source = LabelMap.of(labels, nodata)
+        source = checked_map(labels, nodata)
     except SeveralBands:
         scene = open_scene(labels, nodata=np.nan if nodata is None else nodata)
         names = [str(band) for band in scene["band"].to_numpy()]

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from geohmm.analysis.background import checked_map
 from geohmm.analysis.blocks import Window, gather_blocks, windows_of
 from geohmm.analysis.ground import Ground
 from geohmm.analysis.patches import Runs, join
@@ -51,7 +52,7 @@ def polygonize(
     output
         A .gpkg, .parquet, .shp or .geojson that the polygons are streamed to.
     nodata
-        A value of the map that marks gaps, besides any that it declares.
+        A value of the map that marks gaps, besides any that it declares; NaN if every value is a class.
     overwrite
         Replace an earlier file.
 
@@ -65,7 +66,7 @@ def polygonize(
     >>> list(geohmm.polygonize("map.tif").columns)
     ['value', 'name', 'pixels', 'hectares', 'geometry']
     """
-    source = LabelMap.of(labels, nodata)
+    source = checked_map(labels, nodata)
     if output is not None:
         check_features_output(output, overwrite=overwrite, inputs=[labels, source.files])
     source.check_placed()

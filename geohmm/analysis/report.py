@@ -12,7 +12,8 @@ import pandas as pd
 import pyproj
 
 from geohmm.analysis.accuracy import assess_reference
-from geohmm.analysis.areas import area_table, check_coding, estimated_table, note_doubtful_totals
+from geohmm.analysis.areas import area_table, check_coding, estimated_table, note_unknown_hectares
+from geohmm.analysis.background import checked_map
 from geohmm.analysis.page import charts
 from geohmm.analysis.page.frame import Frame
 from geohmm.analysis.page.imagery import SPARSER, Imagery
@@ -81,7 +82,7 @@ def report(
         raise GeohmmError("--field and --match are about a reference; give --reference too")
     if image is None and image_options:
         raise GeohmmError(f"--{next(iter(image_options))} is about the image; give --image too")
-    source = LabelMap.of(labels, nodata)
+    source = checked_map(labels, nodata)
     check_output(output, overwrite=overwrite, inputs=[labels, source.files, image, zones, reference])
     districts, rejected, frame = (
         read_zones(zones, zone_field, source.grid),
@@ -104,7 +105,7 @@ def report(
     else:
         table = area_table(totals := tally(source), rejected)
         zone_table = area_table(tally(source, shapes), rejected) if districts else None
-    note_doubtful_totals(source, totals, nodata)
+    note_unknown_hectares(totals)
     preview = Preview.of(source)
     legend = source.key.shown({*totals.legend.values, *preview.legend.values})
     parts |= area_rows(table, legend)

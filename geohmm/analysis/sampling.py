@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
+from geohmm.analysis.background import checked_map
 from geohmm.analysis.drawing import BLOCK, confidence_levels, draw, zone_numbers
 from geohmm.analysis.ground import Ground
 from geohmm.analysis.reference import REFERENCE_FIELD
@@ -71,7 +72,7 @@ def sample(
     seed
         The same seed draws the same points.
     nodata
-        A value of the map that marks gaps, besides any that it declares.
+        A value of the map that marks gaps, besides any that it declares; NaN if every value is a class.
     output, overwrite
         Also write the points as .gpkg, .shp, .geojson, .parquet or .csv, and whether to replace that file.
 
@@ -90,7 +91,7 @@ def sample(
     count = _sample_size(n, target_se, expected_accuracy)
     if seed < 0:
         raise GeohmmError(f"--seed is {seed}; give 0 or more")
-    source = LabelMap.of(labels, nodata)
+    source = checked_map(labels, nodata)
     as_table = output is not None and Path(output).suffix.lower() == ".csv"
     if output is not None:
         check = check_output if as_table else check_features_output

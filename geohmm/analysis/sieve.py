@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from geohmm.analysis.background import checked_map
 from geohmm.analysis.blocks import Window, build_blocks, gather_blocks, windows_of
 from geohmm.analysis.ground import UNITS_PER_PIXEL, Ground
 from geohmm.analysis.patches import Runs
@@ -19,7 +20,7 @@ from geohmm.engine.spool import compressed, unpack
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
 from geohmm.io.maps.creation import CreationOptions
-from geohmm.io.maps.open import LabelMap, MapSource, index_values, recut
+from geohmm.io.maps.open import MapSource, index_values, recut
 from geohmm.io.maps.write import check_raster_output, to_raster
 from geohmm.io.raster.grid import Grid
 from geohmm.kernels.patches import (
@@ -86,7 +87,7 @@ def sieve(
     min_area
         The smallest patch to keep, in ground hectares.
     nodata
-        A value of the map that marks gaps, besides any that it declares.
+        A value of the map that marks gaps, besides any that it declares; NaN if every value is a class.
     output
         A .tif or .zarr to write the new map to.
     overwrite, co
@@ -103,7 +104,7 @@ def sieve(
     >>> len(geohmm.polygonize(clean)) <= len(geohmm.polygonize("map.tif"))
     True
     """
-    source = LabelMap.of(labels, nodata)
+    source = checked_map(labels, nodata)
     if output is not None:
         check_raster_output(output, overwrite=overwrite, co=co, inputs=[labels, source.files])
     rule = Rule(*check_min_area(min_area, source.grid), source.unclassified)

@@ -10,7 +10,7 @@ nodata_option = click.option(
     "--nodata",
     type=float,
     metavar="VALUE",
-    help="A value of the map that marks gaps, besides any that it declares.",
+    help="A value of the map that marks gaps, besides any that it declares; nan if every value is a class.",
 )
 
 match_option = click.option(

@@ -34,6 +34,7 @@ class LabelMap:
     key: MapLegend
     run: dict[str, Any] | None = None
     files: tuple[str, ...] = ()  # the local ones that it is read from
+    declares_gaps: bool = True  # a map of floats has a `nodata` code even if it does not
 
     @classmethod
     def of(cls, source: MapSource, nodata: float | None = None) -> "LabelMap":
@@ -48,7 +49,9 @@ class LabelMap:
         gaps = [gap for gap in given if gap is not None and np.isfinite(gap)]
         codes, fill = _integer_codes(_in_blocks(array.data), gaps)
         files = tuple(np.atleast_1d(array.attrs.get("source_files", ())).tolist())
-        return cls(codes, Grid.of(array), fill, key.without(gaps), _recorded_run(array.attrs), files)
+        return cls(
+            codes, Grid.of(array), fill, key.without(gaps), _recorded_run(array.attrs), files, bool(gaps)
+        )
 
     @property
     def unclassified(self) -> tuple[int, ...]:

@@ -1,0 +1,58 @@
+"""A map with no nodata value whose 0 or 255 may be fill."""
+
+import numpy as np
+import pytest
+
+import geohmm
+from tests.outputs.maps import write_plain
+
+CLASSES = np.random.default_rng(0).integers(1, 4, (20, 20))
+ANALYSES = {
+    "areas": lambda path, **given: geohmm.areas(path, **given),
+    "sample": lambda path, **given: geohmm.sample(path, 20, **given),
+    "sieve": lambda path, **given: geohmm.sieve(path, 0.2, **given),
+    "polygonize": lambda path, **given: geohmm.polygonize(path, **given),
+    "change": lambda path, **given: geohmm.change(path, path, **given),
+    "assess": lambda path, **given: geohmm.assess(path, path, **given),
+    "report": lambda path, **given: geohmm.report(path, path.with_suffix(".html"), **given),
+}
+
+
+def pixels(path, **given):
+    return geohmm.areas(path, **given).set_index("name")["pixels"].to_dict()
+
+
+@pytest.mark.parametrize("analysis", ANALYSES)
+def test_every_analysis_asks_about_a_collar(tmp_path, analysis):
+    path = write_plain(tmp_path / "map.tif", np.pad(CLASSES, 2).astype("uint8"))
+    with pytest.raises(geohmm.GeohmmError, match=r"--nodata 0 .* --nodata nan"):
+        ANALYSES[analysis](path)
+
+
+@pytest.mark.parametrize(
+    ("codes", "fill"),
+    [
+        (np.pad(CLASSES, ((0, 20), (0, 0))).astype("float32"), 0),
+        (np.where(CLASSES == 3, 255, CLASSES).astype("uint8"), 255),
+        (np.where(CLASSES == 3, -9999, CLASSES).astype("int16"), -9999),
+        ((10 * (CLASSES - 1)).astype("uint8"), 0),
+    ],
+)
+def test_the_answer_is_taken(tmp_path, codes, fill):
+    path, count = write_plain(tmp_path / "map.tif", codes), (codes == fill).sum()
+    with pytest.raises(geohmm.GeohmmError, match=f"--nodata {fill} "):
+        pixels(path)
+    assert pixels(path, nodata=fill)["(no data)"] == pixels(path, nodata=np.nan)[str(fill)] == count
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [
+        (CLASSES - 1).astype("uint8"),
+        np.pad(CLASSES > 1, 2).astype("uint8"),
+        np.pad(10.0 * (CLASSES - 1), 2, constant_values=np.nan),
+    ],
+    ids=["numbered from 0", "a mask", "gaps are NaN"],
+)
+def test_a_zero_that_is_plainly_a_class_is_counted(tmp_path, codes):
+    assert pixels(write_plain(tmp_path / "map.tif", codes))["0"] == (codes == 0).sum()
