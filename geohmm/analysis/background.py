@@ -1,11 +1,15 @@
 """Open a map for analysis, asking about a value that may be undeclared fill."""
 
+import logging
+
 import dask
 import numpy as np
 
 from geohmm.errors import GeohmmError
 from geohmm.io.maps.open import LabelMap, MapSource
 from geohmm.io.scene.fill import FILLS
+
+log = logging.getLogger("geohmm")
 
 _MASKS = ({0, 1}, {0, 255})
 
@@ -18,16 +22,13 @@ def checked_map(labels: MapSource, nodata: float | None) -> LabelMap:
     counts = source.count()
     if len(counts) < 2 or set(counts) in _MASKS or counts.total() < source.codes.size:
         return source
-    for fill in FILLS:
-        if (
-            fill in counts
-            and source.key.name_of(fill) == str(fill)
-            and not _is_class(fill, set(counts), source)
-        ):
+    for fill in (fill for fill in FILLS if fill in counts and source.key.name_of(fill) == str(fill)):
+        if not _is_class(fill, set(counts), source):
             raise GeohmmError(
                 f"the map declares no nodata, and its {fill} may be gaps or a class; "
                 f"pass --nodata {fill} for gaps, or --nodata nan for a class"
             )
+        log.warning("The map declares no nodata, and %d lies among its classes, so it counts as one.", fill)
     return source
 
 

@@ -17,6 +17,7 @@ from geohmm.analysis.zones import Spans
 from geohmm.errors import GeohmmError
 from geohmm.io.maps.map_legend import MapLegend
 from geohmm.io.maps.open import LabelMap, check_value_count
+from geohmm.io.scene.fill import FILLS
 from geohmm.io.tables.read import find_column, numbers
 from geohmm.io.vector.fields import reference_labels
 from geohmm.io.vector.rasterize import feature_crs, feature_runs, in_pixels
@@ -158,7 +159,9 @@ def _from_raster(labels: LabelMap, reference: Any) -> Reference:
     pairs = found.groupby(["value", "label"], as_index=False).agg(count=("pixels", "sum"))
     check_value_count(pairs["label"].nunique())
     pairs = pairs[(pairs["value"] != labels.nodata) & ~pairs["label"].isin(other.unclassified)]
-    if truth.nodata is None and (pairs["label"] == 0).any() and not (pairs["value"] == 0).any():
-        log.warning("%s declares no nodata value; taking 0 as unlabelled.", name_of(reference))
-        pairs = pairs[pairs["label"] != 0]
+    fills = set(pairs["label"]) & set(FILLS) - set(pairs["value"])
+    for fill in () if truth.declares_gaps else sorted(fills):
+        if truth.key.name_of(fill) == str(fill):
+            log.warning("%s declares no nodata value; taking %d as unlabelled.", name_of(reference), fill)
+            pairs = pairs[pairs["label"] != fill]
     return Reference("raster", pairs, truth.key)

@@ -8,13 +8,13 @@ from tests.outputs.maps import write_plain
 
 CLASSES = np.random.default_rng(0).integers(1, 4, (20, 20))
 ANALYSES = {
-    "areas": lambda path, **given: geohmm.areas(path, **given),
-    "sample": lambda path, **given: geohmm.sample(path, 20, **given),
-    "sieve": lambda path, **given: geohmm.sieve(path, 0.2, **given),
-    "polygonize": lambda path, **given: geohmm.polygonize(path, **given),
-    "change": lambda path, **given: geohmm.change(path, path, **given),
-    "assess": lambda path, **given: geohmm.assess(path, path, **given),
-    "report": lambda path, **given: geohmm.report(path, path.with_suffix(".html"), **given),
+    "areas": geohmm.areas,
+    "sample": lambda path: geohmm.sample(path, 20),
+    "sieve": lambda path: geohmm.sieve(path, 0.2),
+    "polygonize": geohmm.polygonize,
+    "change": lambda path: geohmm.change(path, path),
+    "assess": lambda path: geohmm.assess(path, path),
+    "report": lambda path: geohmm.report(path, path.with_suffix(".html")),
 }
 
 
@@ -56,3 +56,10 @@ def test_the_answer_is_taken(tmp_path, codes, fill):
 )
 def test_a_zero_that_is_plainly_a_class_is_counted(tmp_path, codes):
     assert pixels(write_plain(tmp_path / "map.tif", codes))["0"] == (codes == 0).sum()
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("float32", 0), ("uint8", 255), ("int16", -9999)])
+def test_a_reference_rasters_undeclared_fill_is_unlabelled(tmp_path, dtype, fill):
+    truth = write_plain(tmp_path / "truth.tif", np.where(np.eye(20), CLASSES, fill).astype(dtype))
+    found = geohmm.assess(write_plain(tmp_path / "map.tif", CLASSES.astype("uint8")), truth)
+    assert (found.overall_accuracy, found.confusion.to_numpy().sum()) == (1, 20)
