@@ -126,10 +126,8 @@ def assess(
     True
     """
     source = checked_map(labels, nodata)
-    found, districts = (
-        read_reference(source, reference, field, match=match),
-        read_zones(zones, None, source.grid),
-    )
+    found = read_reference(source, reference, field, match=match)
+    districts = read_zones(zones, None, source.grid)
     if not districts:
         return assess_reference(source, found, None, match)[0]
     if found.kind != "points":
@@ -201,11 +199,8 @@ def _summarise(pairs: Crosstab, sample: Sample | None, note: str) -> Assessment:
     """The last class is that of rejected pixels. Without a `sample` every pair weighs the same."""
     counts, names = pairs.matrix(), pairs.names
     if sample:
-        overall, users, producers = (
-            sample.overall_accuracy(),
-            sample.users_accuracy(),
-            sample.producers_accuracy(),
-        )
+        overall = sample.overall_accuracy()
+        users, producers = sample.users_accuracy(), sample.producers_accuracy()
     else:
         with np.errstate(invalid="ignore"):
             shares = counts.trace() / counts.sum(), *(counts.diagonal() / counts.sum(axis) for axis in (1, 0))

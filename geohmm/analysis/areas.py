@@ -90,7 +90,7 @@ def areas(
             )
         check_coding(survey := Survey.of(source, found, districts.in_pixels if districts else None), found)
         totals, table = survey.whole, estimated_table(survey, source.key.rejected, districts)
-    note_unknown_hectares(totals)
+    note_unknown_hectares(totals.unit_hectares)
     result = by_zone(table, districts)
     if output is not None and districts and as_layer:
         write_zone_layer(table, districts, totals.legend, output, overwrite)
@@ -99,8 +99,8 @@ def areas(
     return result
 
 
-def note_unknown_hectares(totals: Tally) -> None:
-    if np.isnan(totals.unit_hectares):
+def note_unknown_hectares(unit_hectares: float) -> None:
+    if np.isnan(unit_hectares):
         log.warning("The map has no CRS or pixel size, so its hectares are unknown.")
 
 

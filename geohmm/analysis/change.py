@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from geohmm.analysis.areas import NODATA_NAME, hectare_format
+from geohmm.analysis.areas import NODATA_NAME, hectare_format, note_unknown_hectares
 from geohmm.analysis.background import checked_map
 from geohmm.analysis.ground import Ground
 from geohmm.analysis.layers import aligned
@@ -81,8 +81,7 @@ def change(
     districts = read_zones(zones, zone_field, first.grid)
     second = aligned(second, first, name_of(after))
     found = Transitions.of(first, second, districts.in_pixels if districts else None)
-    if np.isnan(found.unit_hectares):
-        log.warning("The map has no CRS or pixel size, so its hectares are unknown.")
+    note_unknown_hectares(found.unit_hectares)
     if map is not None:
         whole = Transitions.of(first, second) if districts else found
         to_raster(whole.as_map(first, second), map, overwrite=overwrite, co=co)

@@ -25,10 +25,10 @@ class Crosstab:
     true: np.ndarray
     count: np.ndarray
 
-    def matrix(self, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Counts (map, reference) of the chosen pairs."""
+    def matrix(self) -> np.ndarray:
+        """Counts (map, reference)."""
         counts = np.zeros((len(self.names),) * 2, np.int64)
-        np.add.at(counts, (self.mapped[chosen], self.true[chosen]), self.count[chosen])
+        np.add.at(counts, (self.mapped, self.true), self.count)
         return counts
 
 

@@ -1,5 +1,6 @@
 """Merge, name and recolour a map's classes from a table."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
@@ -65,7 +66,7 @@ def recode(
     source = LabelMap.of(labels, nodata)
     if output is not None:
         check_raster_output(output, overwrite=overwrite, co=co, inputs=[labels, source.files, legend])
-    where = str(legend) if isinstance(legend, str) or hasattr(legend, "__fspath__") else "the legend"
+    where = str(legend) if isinstance(legend, str | os.PathLike) else "the legend"
     rows = _read_rows(legend, source.key, where)
     rows = rows[(rows["old"] != source.nodata) & (rows["key"] != REJECTED_NAME)]
     if missing := sorted(source.count().keys() - {*rows["old"], *source.unclassified}):

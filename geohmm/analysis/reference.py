@@ -59,10 +59,8 @@ def read_reference(labels: LabelMap, reference: Any, field: str | None, *, match
 def _from_features(labels: LabelMap, reference: Any, field: str | None, match: bool) -> Reference:
     name = name_of(reference)
     features = read_features(reference, feature_crs(labels.grid))
-    attributes, shapes = (
-        pd.DataFrame(features.drop(columns="geometry")),
-        in_pixels(features, labels.grid, name),
-    )
+    attributes = pd.DataFrame(features.drop(columns="geometry"))
+    shapes = in_pixels(features, labels.grid, name)
     legend = labels.key.legend(() if labels.key.classes or match else labels.count())
     true = reference_labels(attributes, field, name, None if match else legend)
     if len(legend) == 1 and not match and (attributes[true.name].drop(true.index).astype(str) == "0").any():

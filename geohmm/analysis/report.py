@@ -84,11 +84,8 @@ def report(
         raise GeohmmError(f"--{next(iter(image_options))} is about the image; give --image too")
     source = checked_map(labels, nodata)
     check_output(output, overwrite=overwrite, inputs=[labels, source.files, image, zones, reference])
-    districts, rejected, frame = (
-        read_zones(zones, zone_field, source.grid),
-        source.key.rejected,
-        Frame.of(source.grid),
-    )
+    districts = read_zones(zones, zone_field, source.grid)
+    rejected, frame = source.key.rejected, Frame.of(source.grid)
     shapes, survey = districts.in_pixels if districts else None, None
     parts: dict[str, Any] = {}
     if reference is not None:
@@ -105,7 +102,7 @@ def report(
     else:
         table = area_table(totals := tally(source), rejected)
         zone_table = area_table(tally(source, shapes), rejected) if districts else None
-    note_unknown_hectares(totals)
+    note_unknown_hectares(totals.unit_hectares)
     preview = Preview.of(source)
     legend = source.key.shown({*totals.legend.values, *preview.legend.values})
     parts |= area_rows(table, legend)

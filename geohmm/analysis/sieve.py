@@ -124,7 +124,7 @@ def sieve(
 
 
 def check_min_area(min_area: float, grid: Grid) -> tuple[Ground, int]:
-    """Refuse a minimum that cannot be applied on `grid`; returns the grid's areas and it in their units."""
+    """The pixel areas of `grid`, and `min_area` in their unit. Refuses a grid that has no hectares."""
     if not 0 <= min_area < np.inf:
         raise GeohmmError(f"--min-area is {min_area}; give an area in hectares, such as 0.5")
     ground = Ground.of(grid)

@@ -73,10 +73,8 @@ def map_votes(
     table, indices = index_values(block)
     seen = np.bincount(indices.ravel()[runs_in(indices)[0]], minlength=len(table)) > 0
     values, indices = table[seen], look_up(indices, (seen.cumsum() - 1).astype(indices.dtype))
-    totals, one_tile = (
-        np.zeros((parcels, len(values), 2), np.int64),
-        (np.zeros(len(block), int), np.array([0, 2**31])),
-    )
+    totals = np.zeros((parcels, len(values), 2), np.int64)
+    one_tile = np.zeros(len(block), int), np.array([0, 2**31])  # every pixel weighs the same
     tally_spans(indices, spans, np.array([[1]]), *one_tile, totals)
     known = values != nodata
     pixels = totals[:, known, 0].sum(1)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from geohmm.cli.labels import nodata_option
+from geohmm.cli.labels import nodata_option, zone_options
 from geohmm.cli.options import (
     File,
     creation_option,
@@ -13,7 +13,6 @@ from geohmm.cli.options import (
     overwrite_option,
     verbosity_options,
 )
-from geohmm.cli.zones import zone_options
 
 
 @click.command()

@@ -30,3 +30,12 @@ def reference_options(help: str, *, required: bool = False) -> Decorator:
             help="The reference's field that holds the true class.",
         ),
     )
+
+
+def zone_options(help: str) -> Decorator:
+    return combine(
+        file_option("--zones", kind="vector", help=help),
+        click.option(
+            "--zone-field", type=Field("zones"), metavar="NAME", help="The field that names the zones."
+        ),
+    )

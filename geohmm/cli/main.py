@@ -65,19 +65,8 @@ def program() -> None:
     main(prog_name="geohmm")
 
 
-main.add_command(demo)
-main.add_command(segment)
-main.add_command(fit)
-main.add_command(extract)
-main.add_command(info)
-main.add_command(areas)
-main.add_command(assess)
-main.add_command(sample)
-main.add_command(parcels)
-main.add_command(change)
-main.add_command(years)
-main.add_command(recode)
-main.add_command(sieve)
-main.add_command(polygonize)
-main.add_command(report)
-main.add_command(qgis_plugin)
+for _command in (
+    demo, segment, fit, extract, info, areas, assess, sample, parcels, change, years,
+    recode, sieve, polygonize, report, qgis_plugin,
+):  # fmt: skip
+    main.add_command(_command)

@@ -4,9 +4,8 @@ from typing import Any
 
 import click
 
-from geohmm.cli.labels import map_argument, match_option, nodata_option, reference_options
+from geohmm.cli.labels import map_argument, match_option, nodata_option, reference_options, zone_options
 from geohmm.cli.options import File, declared, given, output_option, overwrite_option, verbosity_options
-from geohmm.cli.zones import zone_options
 from geohmm.options import SECTIONS
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import click
 
-from geohmm.cli.labels import map_argument, nodata_option
+from geohmm.cli.labels import map_argument, nodata_option, zone_options
 from geohmm.cli.options import file_option, output_option, overwrite_option, verbosity_options
-from geohmm.cli.zones import zone_options
 
 
 @click.command()

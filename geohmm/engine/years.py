@@ -40,11 +40,11 @@ class Years:
 
     @property
     def halo(self) -> int:
-        """That of `bp`, whose last pixel weighs too little to need the reach of the chain's filter."""
+        """The halo of `bp`. Its outermost pixels weigh so little that the chain's filter needs no more."""
         return max(decoder_of(year.model).halo(1) for year in self.years)
 
     def stride(self, pixels: int) -> int:
-        """Of the lattice that samples so many pixels."""
+        """The spacing of a lattice over this many `pixels` that gives a sample of the allowed size."""
         return math.ceil(math.sqrt(pixels / min(SAMPLE_PIXELS, SAMPLE_VALUES // self.chain.shares.size)))
 
     def run(self, pixels: Sequence[Pixels], windows: Sequence[Box]) -> "Labelled":
@@ -56,14 +56,8 @@ class Years:
         boxes = [box for box in boxes if not is_large or any(not (box & own).is_empty for own in windows)]
         found: dict[Box, np.ndarray] = {}
         work = partial(_lattice, self, self.stride(sum(box.size for box in boxes)))
-        _visit(
-            [Source(own, together=len(pixels)) for own in pixels],
-            boxes,
-            work,
-            found.__setitem__,
-            0,
-            "Learning",
-        )
+        sources = [Source(own, together=len(pixels)) for own in pixels]
+        _visit(sources, boxes, work, found.__setitem__, 0, "Learning")
         chain = self.chain.fitted(_joined(found))
         labels, totals, sample = replace(self, chain=chain)._pass(pixels, "Pass 1")
         if is_large and (whole := self.chain.fitted(sample)).divergence(chain) > SETTLED:

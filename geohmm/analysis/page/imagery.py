@@ -25,11 +25,8 @@ CLEAR = 0.98  # a picture with this share of the map in view needs no other date
 MOST_DATES = 4  # in a composite
 FEW_BANDS = 8
 SPARSER = 4  # the charts take every fourth pixel of the picture
-_VIEWS = (
-    ("swir1", "nir", "red"),
-    ("nir", "red", "green"),
-    ("red", "green", "blue"),
-)  # the best for crops first
+# Band triples to show as red, green and blue; the best for crops first.
+_VIEWS = (("swir1", "nir", "red"), ("nir", "red", "green"), ("red", "green", "blue"))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ FEWEST = 4  # points in a stratum of confidence; one with fewer joins its neighb
 
 
 def points_per_class(asked: int | None, count: int, classes: int, *, may_grow: bool, sure: bool) -> int:
-    """The floor. It is lower where the map says how `sure` it is, since doubtful classes get more anyway."""
+    """The fewest points of a class. With a confidence raster (`sure`), doubtful classes get more anyway."""
     if asked is not None and asked < 2:
         raise GeohmmError(f"--min-per-class is {asked}; give 2 or more, or a class can have no interval")
     usual = 30 if sure else 50

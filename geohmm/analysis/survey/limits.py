@@ -74,14 +74,14 @@ def share_of_sum(part: Estimate, rest: Estimate, covariance: np.ndarray) -> Esti
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """0 where `whole` is."""
+    """`part / whole`, and 0 where `whole` is 0."""
     return np.divide(part, whole, out=np.zeros(part.shape), where=whole > 0)
 
 
 def _rise(
     yes: np.ndarray, no: np.ndarray, variance: np.ndarray, unseen: np.ndarray, far: float
 ) -> np.ndarray:
-    """From `yes` up to its upper limit."""
+    """The distance from the estimate `yes` to its upper beta limit."""
     from scipy.special import betaincinv
 
     rise, free = np.zeros(yes.shape), (no > 1e-9 * yes) & (unseen > 0)

@@ -196,7 +196,7 @@ def of_metadata(path: str) -> list[Acquisition] | None:
 
 
 def _landsat_urls(mtl: str, identifier: str) -> list[str]:
-    """Those of the bands and mask beside an MTL file, with its query. Level 1 is the last row that fits."""
+    """The URLs of the bands and mask beside an MTL file. Level 1 rows come after ESPA's, hence reversed."""
     for product in reversed(DOWNLOADS):
         if product.match(f"{identifier}_B1.TIF"):
             codes = (*product.bands.values(), *(mask.word for mask in product.masks[:1]))

@@ -47,7 +47,7 @@ def _signed(granule: Granule) -> Product | None:
 
 
 def _common_names(granule: Granule, product: Product) -> dict[int, str]:
-    """By position. None at all if two bands would share one, as the statistics of a band do."""
+    """Common names by band position; empty if two bands would get the same, as B4_min and B4_max would."""
     images = {at: band for at, band in enumerate(granule.bands) if band.naming.default}
     unnamed = all(band.naming.name.isdigit() or not band.naming.name for band in images.values())
     if product.in_order and unnamed and len(images) == len(product.bands):

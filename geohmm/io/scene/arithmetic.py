@@ -28,7 +28,8 @@ _recent: deque[xr.DataArray] = deque(maxlen=16)  # for `open_scene(path) * 2`, w
 def marked_as_opened(scene: xr.DataArray, *, is_light: bool) -> xr.DataArray:
     """Mark the scene in its encoding, which slicing keeps and arithmetic and `where` drop.
 
-    It is kept for comparing with what is made from it; strongly only if it `is_light`, holding no array.
+    The scene is remembered, to compare later arrays with. One that holds a user's array (not `is_light`)
+    is referenced weakly, so that the array can be freed.
     """
     scene.encoding["stored"] = True
     for name in _STORAGE:

@@ -73,7 +73,7 @@ def within(granules: Sequence[Granule], season: tuple[date, date] | None) -> lis
 
 
 def _recurs(granules: Sequence[Granule]) -> bool:
-    """Whether two have the same several bands, or the same name on two dates. They are then no one image."""
+    """Whether two stacks have the same bands, or a name recurs on two dates: they cannot be one image."""
     stacks = [one.variables for one in granules if len(one.variables) > 1]
     files = {(one.variables, steady_part(rest_of(one)), one.date or one.step) for one in granules}
     return len(set(stacks)) < len(stacks) or len({file[:2] for file in files}) < len(files)

@@ -16,7 +16,8 @@ from geohmm.io.scene.bands import BandChoice
 from geohmm.io.scene.graph import array_of, scene_reader_of
 from geohmm.io.scene.trained_fill import trained_fill
 
-# The scenes of Dask arrays, by the maker of their chunks: the coordinates, and how to open them again.
+# Scenes opened from a user's Dask array, whose pixels `open_scene` may not compute. By the object that makes
+# their chunks: their coordinates, and a call that opens them again with a look at the pixels.
 _unexamined: WeakKeyDictionary[Any, tuple[xr.Dataset, Callable[[], xr.DataArray]]] = WeakKeyDictionary()
 
 

@@ -47,11 +47,9 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     )
 
 
-def figure(value: float | None, form: str, margin: float | None = None) -> str:
-    """`value ± margin`, leaving out what is unknown."""
-    if pd.isna(value):
-        return ""
-    return f"{value:{form}}" if pd.isna(margin) else f"{value:{form}} ± {margin:{form}}"
+def figure(value: float | None, form: str) -> str:
+    """Blank if it is unknown."""
+    return "" if pd.isna(value) else f"{value:{form}}"
 
 
 def aligned(rows: list[list[str]], text_columns: int = 1) -> str:
