@@ -16,7 +16,7 @@ from geohmm.io.raster.file import Raster
 @pytest.fixture(autouse=True)
 def _every_file_is_large(monkeypatch):
     monkeypatch.setattr(one_strip, "LARGE", 0)
-    monkeypatch.setattr(one_strip, "PART_BYTES", 2**16)
+    monkeypatch.setattr(one_strip, "SLAB_BYTES", 2**16)
     yield
     cache.clear()
 
@@ -57,4 +57,14 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, codec):
     written(path := tmp_path / "a.tif", compress=codec)
     os.truncate(path, path.stat().st_size - 5000)
     with pytest.raises(GeohmmError, match=r"a\.tif.*fetch it again"):
+        Raster.open(path).read([1], slice(0, 9), slice(0, 9))
+
+
+@pytest.mark.parametrize("place", [0.2, 0.5, 0.99])
+def test_a_changed_byte_in_a_deflated_strip_is_refused(tmp_path, place):
+    written(path := tmp_path / "a.tif")
+    content = bytearray(path.read_bytes())
+    content[int(place * len(content))] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(GeohmmError, match="damaged"):
         Raster.open(path).read([1], slice(0, 9), slice(0, 9))

@@ -1,27 +1,30 @@
-"""Read a large TIFF that is one compressed strip, which GDAL would decode whole, in memory, for each window.
-
-GDAL streams such a strip only if it holds bytes. So it is shown a TIFF of bytes around the same data.
-"""
+"""Read a large TIFF of one compressed strip, which GDAL would decode whole, in memory, for each window."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 import numpy as np
+from isal.igzip_lib import DECOMP_ZLIB, IgzipDecompressor, IsalError
 from rasterio.io import DatasetReader, MemoryFile
 from rasterio.windows import Window
 
 from geohmm.box import Box
-from geohmm.engine.blocks import PART_BYTES, Place, cut
+from geohmm.engine.blocks import Place, cut
 from geohmm.engine.cache import Block, Room, cache
 from geohmm.errors import GeohmmError
 from geohmm.io.raster.gdal import File
 
 LARGE = 64 * 2**20  # bytes of pixels; a smaller file is simply one block
+SLAB_BYTES = 4 * 2**20  # of rows that are decoded at once
 STREAMED_ROWS = 2000  # GDAL streams only a taller strip
 _CODECS = {"LZW": 5, "DEFLATE": 8, "PACKBITS": 32773, "LZMA": 34925, "ZSTD": 50000}
+
+Take = Callable[[np.ndarray], None]  # receives each slab as rows of bytes
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,9 @@ class OneStrip:
         window, layers, cuts = Box.at(rows, cols), [], {}
         for strip, band in (divmod(index - 1, self.shape[2]) for index in indexes):
             if strip not in cuts:
-                cuts[strip] = cut(*self._slabs(strip), window)
+                near = slice(window.top // self._slab_rows, (window.bottom - 1) // self._slab_rows + 1)
+                places, blocks = self._slabs(strip)
+                cuts[strip] = cut(places[near], blocks[near], window)
             layers.append(cuts[strip][band])
         return np.stack(layers, out=out)
 
@@ -79,30 +84,67 @@ class OneStrip:
         return slabs.result()
 
     def _decoded(self, offset: int, size: int) -> tuple[Sequence[Place], Sequence[Block]]:
-        rows, cols, bands = self.shape
-        row_bytes = cols * bands * self.dtype.itemsize
-        step = max(PART_BYTES // row_bytes, 1)
+        """Only one thread can decode a strip, so a second does all the rest meanwhile."""
+        (rows, cols, _), step = self.shape, self._slab_rows
         boxes = [Box(top, min(top + step, rows), 0, cols) for top in range(0, rows, step)]
+        blocks: list[Future[Block]] = []
 
-        def slabs(dataset: DatasetReader) -> Iterator[Block]:
+        def kept(stored: np.ndarray) -> Block:
+            return cache.to_disk(self._values(stored).transpose(2, 0, 1), rows * self._row_bytes)
+
+        def take(stored: np.ndarray) -> None:
+            wait(blocks[-2:-1])
+            blocks.append(helper.submit(kept, stored))
+
+        decode = self._inflate if self.codec == _CODECS["DEFLATE"] else self._stream
+        with ThreadPoolExecutor(1) as helper:
+            try:
+                decode(offset, size, boxes, take)
+            except (GeohmmError, IsalError, EOFError):  # type: ignore[misc]
+                raise GeohmmError(
+                    f"cannot read {self.file}: it is cut short or damaged; fetch it again"
+                ) from None
+        return [Place(0, box) for box in boxes], [block.result() for block in blocks]
+
+    @property
+    def _row_bytes(self) -> int:
+        return prod(self.shape[1:]) * self.dtype.itemsize
+
+    @property
+    def _slab_rows(self) -> int:
+        return max(SLAB_BYTES // self._row_bytes, 1)
+
+    def _inflate(self, offset: int, _size: int, boxes: Sequence[Box], take: Take) -> None:
+        """Three times as fast as the zlib that GDAL streams with."""
+        inflater = IgzipDecompressor(DECOMP_ZLIB)
+        with Path(self.file.path).open("rb") as file:
+            file.seek(offset)
             for box in boxes:
-                stored = dataset.read(1, window=Window(0, box.top, row_bytes, box.shape[0]))
-                yield cache.to_disk(self._values(stored).transpose(2, 0, 1), rows * row_bytes)
+                pieces, lacking = [], box.shape[0] * self._row_bytes
+                while lacking:
+                    given = file.read(SLAB_BYTES // 4) if inflater.needs_input else b""
+                    pieces.append(inflater.decompress(given, lacking))
+                    if not (given or pieces[-1]) and not file.peek(1):
+                        raise EOFError
+                    lacking -= len(pieces[-1])
+                take(np.frombuffer(b"".join(pieces), np.uint8).reshape(box.shape[0], -1))
+            if not inflater.eof:
+                inflater.decompress(file.read(64), 1)  # reaches the checksum
 
-        header = _header(rows, row_bytes, self.codec, size)
+    def _stream(self, offset: int, size: int, boxes: Sequence[Box], take: Take) -> None:
+        """GDAL streams a strip only if it holds bytes, so it is shown a TIFF of bytes around it."""
+
+        def read(dataset: DatasetReader) -> None:
+            for box in boxes:
+                take(dataset.read(1, window=Window(0, box.top, self._row_bytes, box.shape[0])))
+
+        header = _header(self.shape[0], self._row_bytes, self.codec, size)
         with MemoryFile(header) as start:
             regions = _region(start.name, 0, 0, len(header)) + _region(
                 self.file.path, offset, len(header), size
             )
             with MemoryFile(f"<VSISparseFile>{regions}</VSISparseFile>".encode()) as joined:
-                try:
-                    view = replace(self.file, path=f"/vsisparse/{joined.name}")
-                    blocks = view.use(lambda dataset: list(slabs(dataset)), shared=False)
-                except GeohmmError:
-                    raise GeohmmError(
-                        f"cannot read {self.file}: it is cut short or damaged; fetch it again"
-                    ) from None
-        return [Place(0, box) for box in boxes], blocks
+                replace(self.file, path=f"/vsisparse/{joined.name}").use(read, shared=False)
 
     def _values(self, stored: np.ndarray) -> np.ndarray:
         """(row, column, band) from rows of bytes, with TIFF's predictors undone."""
