@@ -2,7 +2,8 @@
 
 python -m tests.benchmarks.speed FOLDER [GROUP...]
 
-The groups are peers, methods, emissions, inputs, small and large. Scenes stay in FOLDER for the next run.
+The groups are peers, methods, emissions, inputs, layouts, small and large.
+Scenes stay in FOLDER for the next run.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import os
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ import geohmm
 from geohmm.api.farm import Farm
 from geohmm.choices import EMISSIONS, METHODS
 from tests.benchmarks import peers
+from tests.benchmarks.formats import FORMATS, seconds_to_decode, serving
 from tests.benchmarks.measure import GEOHMM, cost_of, error, read
 
 IMPORTS = "import dask.array, numba, rasterio, rioxarray, xarray"
@@ -51,26 +54,26 @@ class Bench:
     def scene(self, size=None, classes=6, bands=6, **creation):
         size = size or self.size
         folder = self.options.folder / "-".join(map(str, [size, classes, bands, *creation.values()]))
-        if not folder.exists():
-            scratch = Path(tempfile.mkdtemp(dir=self.options.folder))
+
+        def write(scratch):
             Farm(size, classes=classes, bands=bands).write(scratch, **creation)
             if bands >= 18:
                 add_clouds(scratch / "image.tif")
-            scratch.rename(folder)
-        return folder
+
+        return made_once(folder, write)
 
     def row(self, name, command, scene=None, match=False, repeats=None):
         cost = self.rows[name] = cost_of(command, repeats or self.options.repeats)
         wrong = f"{error(read(self.output), read(scene / 'truth.tif'), match):.1f}" if scene else ""
         print(f"| {name} | {cost.seconds:.2f} | {cost.megabytes:,} | {wrong} |", flush=True)
 
-    def segment(self, name, scene, *options, scored=True):
+    def segment(self, name, scene, *options, scored=True, images=None):
         clusters = "--classes" in options
         source = [] if clusters else ["--train", scene / "train.tif"]
         command = [
             *GEOHMM,
             "segment",
-            scene / "image.tif",
+            *(images or [scene / "image.tif"]),
             "-o",
             self.output,
             "--overwrite",
@@ -113,6 +116,27 @@ class Bench:
             self.segment(emission, self.options.scene or self.scene(), "--emission", emission)
 
     def inputs(self):
+        """Each slow format, against the usual run plus decoding that format once on all cores."""
+        scene, root = self.options.scene or self.scene(), self.options.folder.absolute()
+        os.environ["no_proxy"] = "127.0.0.1"
+        self.segment("the usual run", scene)
+        with serving(root) as address:
+            for name, write in FORMATS.items():
+                folder = made_once(
+                    root / f"{scene.name}-{write.__name__}", partial(write, scene / "image.tif")
+                )
+                images = sorted(path for path in folder.iterdir() if path.suffix != ".xml")
+                if "remote" in name:
+                    images = [f"{address}/{folder.name}/{path.name}" for path in images]
+                self.segment(name, scene, images=images)
+                decoding = seconds_to_decode(images)
+                ratio = self.rows[name].seconds / (self.rows["the usual run"].seconds + decoding)
+                print(f"| {name}: decoding it once | {decoding:.2f} | | |")
+                print(f"| {name}: over that plus the usual run | {ratio:.2f}x | | |", flush=True)
+        blocks = {"blockxsize": 1024, "blockysize": 1024, "interleave": "pixel", "zlevel": 1}
+        self.segment("10 bands in blocks of 1024", self.scene(self.size * 10_980 // 7680, bands=10, **blocks))
+
+    def layouts(self):
         sentinel = round(self.size * 10_980 / 7680)
         scenes = {
             "tiled": self.scene(),
@@ -154,6 +178,14 @@ class Bench:
         self.segment("ten times the pixels", self.scene(round(self.size * 24_320 / 7680)), scored=False)
 
 
+def made_once(folder, write):
+    """`write(path)` fills the folder, unless an earlier run has."""
+    if not folder.exists():
+        write(scratch := Path(tempfile.mkdtemp(dir=folder.parent)))
+        scratch.rename(folder)
+    return folder
+
+
 def add_clouds(path):
     """Blank a different 30% of each date of six bands."""
     with rasterio.open(path, "r+") as image:
@@ -185,7 +217,7 @@ def main(arguments=None):
     parser.add_argument("--size", type=int, default=7680)
     parser.add_argument("--repeats", type=int, default=2, help="of geohmm's runs; the first may compile")
     parser.add_argument("--scene", type=Path, help="a folder with image, train and truth.tif, to use instead")
-    parser.add_argument("--real", type=Path, help="such a folder, to mirror up to full size for `inputs`")
+    parser.add_argument("--real", type=Path, help="such a folder, to mirror up to full size for `layouts`")
     options = parser.parse_args(arguments)
     options.folder.mkdir(parents=True, exist_ok=True)
     bench = Bench(options)
