@@ -11,6 +11,7 @@ import numpy as np
 
 from geohmm.box import Box
 from geohmm.engine.cache import Block, Cache, Room
+from geohmm.engine.homes import homes_by_place
 from geohmm.engine.pixels import Mapped, PerPixel, Pixels, Windows
 
 UNIT = 256  # smaller blocks are cached in groups of this side
@@ -58,6 +59,9 @@ class Blocks:
             firsts = np.cumsum([0, *(reader.shape[0] for reader in readers)]).tolist()
             self.parts = {first: reader.read for first, reader in zip(firsts, readers, strict=False)}
         self.run = max(PART_BYTES // (prod(self.unit) * max(self.pixel_bytes, pixels.stored.pixel_bytes)), 1)
+
+    def homes(self, boxes: Sequence[Box]) -> list[str]:
+        return homes_by_place(boxes, self.scene, striped=self.unit[1] >= self.scene.right)
 
     def read(self, place: Place) -> np.ndarray:
         return self.parts[place.band](*place.box.slices)

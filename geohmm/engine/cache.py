@@ -88,7 +88,7 @@ class Cache:
         with self._lock:
             self._blocks: dict[Hashable, Future] = {}
             self._queues: dict[Room | None, _Queue] = defaultdict(_Queue)
-            self.on_workers: dict[str, list[Any]] = {}  # the chunks of scenes that a cluster holds
+            self.on_workers: dict[str, dict[Any, Any]] = {}  # results that a cluster keeps until the run ends
             self._files: dict[int, _File] = {}  # one for each thread, as writes to a file take turns
 
     def find(self, key: Hashable) -> Future | None:

@@ -52,10 +52,7 @@ def chunk_feed(pixels: Pixels, *, once: bool) -> Feed:
             room = room_for_all(pixels.array.nbytes)
             chunks = {at: _cached((pixels.array.name, places[at]), room, chunks[at]) for at in chunks}
         elif fits_cluster(pixels):
-            chunks = dict(
-                zip(chunks, _on_workers(pixels.array.name, graph, list(chunks.values())), strict=True)
-            )
-            return {}, partial(_around, edges, places, chunks)
+            return {}, partial(_around, edges, places, _on_workers(pixels, graph, places, chunks))
     name = f"chunk-{uuid4().hex}"
     for at, node in chunks.items():
         if not isinstance(node, TaskRef):
@@ -102,9 +99,12 @@ def _put(key: Hashable, room: Room, chunk: np.ndarray) -> Block:
     return block.result()
 
 
-def _on_workers(name: str, graph: Graph, chunks: list[Any]) -> list[Task]:
+def _on_workers(
+    pixels: Pixels, graph: Graph, places: dict[Any, Place], chunks: dict[Any, Any]
+) -> dict[Any, Task]:
     """The client's cache holds their futures, until the run ends."""
-    if name not in cache.on_workers:
-        kept = run(graph, chunks, lambda *_: None, "Reading", fetch=len, keep=[same])
-        cache.on_workers[name] = [chunk for [chunk] in kept]
+    if (name := pixels.array.name) not in cache.on_workers:
+        homes = Blocks(pixels, cache).homes([box for _, box in places.values()]) if pixels.reader else []
+        kept = run(graph, [*chunks.values()], lambda *_: None, "Reading", homes=homes, fetch=len, keep=[same])
+        cache.on_workers[name] = {at: chunk for at, [chunk] in zip(chunks, kept, strict=True)}
     return cache.on_workers[name]

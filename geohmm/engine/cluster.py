@@ -114,6 +114,10 @@ def _clear_cache() -> None:
 
 
 def _clear_workers(client: "Client") -> None:
-    """Free their cached blocks, without waiting long for a worker that is busy or gone."""
+    """Free their kept results and cached blocks, without waiting long for a worker that is busy or gone."""
+    from geohmm.engine.strips import release
+
     with suppress(Exception):  # the cluster may be what failed
+        for kept in cache.on_workers.values():
+            release(kept.values())
         client.sync(client.run, _clear_cache, on_error="ignore", callback_timeout=0.5)

@@ -82,6 +82,10 @@ class Source:
         sent = (self.height or UNIT) ** 2 * stored.pixel_bytes if is_computed(stored) else 1
         return {"longest": 2, "task_bytes": sent}
 
+    def homes(self, boxes: Sequence[Box]) -> list[str]:
+        """Blocks that are slow to get stay with the worker that got them, so later tasks should go there."""
+        return self.files.homes(boxes) if self.files and self.pixels.slow else []
+
     def feed(self, *, again: bool = False) -> Feed:
         """`again` says that more passes will follow."""
         if self.files and self._streams:
@@ -113,4 +117,5 @@ class Source:
             Task(None, work, windows(box.grown(halo) & self.scene), box, *([extras[box]] if extras else []))
             for box in boxes
         ]
-        run(graph, tasks, lambda number, result: consume(boxes[number], result), title, **self.sharing)
+        sharing = self.sharing | {"homes": self.homes(boxes)}
+        run(graph, tasks, lambda number, result: consume(boxes[number], result), title, **sharing)

@@ -16,6 +16,7 @@ from dask.core import flatten
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
+from geohmm.engine.cache import free_disk
 from geohmm.engine.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -51,6 +52,13 @@ def cluster_memory() -> int:
     if not (client := active_client()):
         return 0
     return sum(worker["memory_limit"] or 0 for worker in client.scheduler_info(-1)["workers"].values())
+
+
+def spare_disk() -> int:
+    """The free bytes where results wait: here, or on a cluster whose workers spill past a memory limit."""
+    if not (client := active_client()):
+        return free_disk()
+    return sum(client.run(free_disk, on_error="ignore").values()) if cluster_memory() else 0
 
 
 def run(

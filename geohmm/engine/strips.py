@@ -1,13 +1,14 @@
-"""Give a cluster one Dask task for each strip of neighbouring tasks. The scheduler places them."""
+"""Give a cluster one Dask task for each strip of neighbouring tasks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from math import ceil
 from operator import getitem
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.optimization import cull
 from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
@@ -24,14 +25,39 @@ ROUND = 2 / 3  # of the tasks that are left, that one strip for each thread take
 Part = Callable[[Any], Any]
 
 
-def strips_of(count: int, threads: int, longest: int) -> Iterator[range]:
-    """Long strips share most halo blocks, and short ones at the end let all threads finish together."""
+class Strip(NamedTuple):
+    numbers: tuple[int, ...]  # of its tasks
+    home: str  # the worker that it goes to, if any; an idle one may still take it
+
+
+def strips_of(count: int, threads: int, longest: int, *, even: bool = False) -> Iterator[range]:
+    """Long strips share most halo blocks, and short ones at the end let all threads finish together.
+
+    `even` ones leave no short strip for an idle worker to take, unless their own is far behind.
+    """
+    if even:
+        strips = min(ceil(count / (threads * longest)) * threads, count)
+        yield from (range(k * count // strips, (k + 1) * count // strips) for k in range(strips))
+        return
     start = 0
-    while start < count:
-        length = min(ceil(ROUND * (count - start) / threads), longest)
+    while left := count - start:
+        length = min(ceil(ROUND * left / threads), max(left // threads, 1), longest)
         for _ in range(threads):
             if strip := range(start, start := min(start + length, count)):
                 yield strip
+
+
+def _in_turns(homes: Sequence[str], threads: Mapping[str, int], longest: int, even: bool) -> list[Strip]:
+    """Each home's strips, in an order that keeps all homes at work."""
+    numbers: dict[str, list[int]] = defaultdict(list)
+    for number, home in enumerate(homes):
+        numbers[home].append(number)
+    turns = [
+        (span.start / len(own), Strip(tuple(own[span.start : span.stop]), home))
+        for home, own in numbers.items()
+        for span in strips_of(len(own), threads.get(home) or sum(threads.values()), longest, even=even)
+    ]
+    return [strip for _, strip in sorted(turns)]
 
 
 def run_in_strips(
@@ -41,33 +67,37 @@ def run_in_strips(
     receive: Callable[[int, Any], None],
     *,
     longest: int = 1,
+    even: bool = False,
     task_bytes: int = 1,
+    homes: Sequence[str] = (),
     fetch: Part = same,
     keep: Sequence[Part] = (),
 ) -> list[list[Task]]:
     """Call `receive(number, fetch(result))` for each task, which moves about `task_bytes` to or from here.
 
-    Each part `keep[k](result)` stays on the workers. Item [number][k] of the return value stands
-    for it as an argument of later tasks.
+    Each part `keep[k](result)` stays on the workers. Item [number][k] of the return value, a task on
+    its strip's future, stands for it as an argument of later tasks.
+    Without `homes`, a worker for each task, the scheduler chooses.
     """
     with cluster_errors(client):
         threads = staff(client)
     room = max(WAVE_BYTES // task_bytes, 1)
-    waiting = list(strips_of(len(tasks), threads, min(longest, room)))[::-1]
-    running: dict[Future, range] = {}
+    waiting = _in_turns(homes or [""] * len(tasks), threads, min(longest, room), even)[::-1]
+    room *= sum(threads.values())
+    running: dict[Future, tuple[int, ...]] = {}
     kept: list[list[Task]] = [[] for _ in tasks]
     finished = as_completed(loop=client.loop, with_results=True, raise_errors=False)
     try:
         while waiting or running:
             with cluster_errors(client):
-                if waiting and sum(map(len, running.values())) <= room * threads:
-                    wave = [waiting.pop()]
-                    while waiting and waiting[-1].stop - wave[0].start <= room * threads:
+                if waiting and sum(map(len, running.values())) <= room:
+                    wave, left = [], room
+                    while waiting and (left := left - len(waiting[-1].numbers)) >= 0:
                         wave.append(waiting.pop())
                     for strip, futures in _submit(client, graph, tasks, wave, [fetch, *keep]).items():
-                        running[futures[0]] = strip
+                        running[futures[0]] = strip.numbers
                         finished.add(futures[0])
-                        for place, number in enumerate(strip):
+                        for place, number in enumerate(strip.numbers):
                             kept[number] = [Task(None, getitem, part, place) for part in futures[1:]]
                     continue
                 future, results = next_result(client, finished)
@@ -80,26 +110,39 @@ def run_in_strips(
         kept.clear()
 
 
+def release(kept: Iterable[Task]) -> None:
+    """Let go of kept results now. An array that refers to them may wait long for the garbage collector."""
+    for task in kept:
+        task.args[0].release()
+
+
 def _submit(
-    client: Client, graph: Graph, tasks: Sequence[Task], strips: Sequence[range], parts: Sequence[Part]
-) -> dict[range, list[Future]]:
+    client: Client, graph: Graph, tasks: Sequence[Task], strips: Sequence[Strip], parts: Sequence[Part]
+) -> dict[Strip, list[Future]]:
     """For each strip, the future of each part of its results."""
     name, wanted = uuid4().hex, []
     layer: Graph = {}
+    homes: dict[Key, str] = {}
     inputs: set[Key] = set()
-    for strip in strips:
-        own, whole = tasks[strip.start : strip.stop], (f"strip-{name}", strip.start)
+    for turn, (numbers, home) in enumerate(strips):
+        own, whole = [tasks[number] for number in numbers], (f"strip-{name}", turn)
+        if home:
+            homes[whole] = home
         needed = list({key for task in own for key in task.dependencies})
         inputs.update(needed)
         layer[whole] = Task(whole, partial(_run_strip, __version__, own, needed), List(*map(TaskRef, needed)))
-        wanted.append(
-            [whole if part is same else (f"part{k}-{name}", strip.start) for k, part in enumerate(parts)]
-        )
+        wanted.append([whole if part is same else (f"part{k}-{name}", turn) for k, part in enumerate(parts)])
         for key, part in zip(wanted[-1], parts, strict=True):
             layer.setdefault(key, Task(key, _each, part, TaskRef(whole)))
     layer |= cull(graph, [key for key in inputs if key in graph])[0]
     # Dask would hash a plain dict, pixels and all.
-    futures = client.get(HighLevelGraph.from_collections(name, layer), wanted, sync=False, fifo_timeout=0)
+    placed = {key: layer.pop(key) for key in homes}
+    layers = {
+        name: MaterializedLayer(layer),
+        f"placed-{name}": MaterializedLayer(placed, {"workers": homes.get, "allow_other_workers": True}),
+    }
+    layered = HighLevelGraph(layers, {key: set() for key in layers})
+    futures = client.get(layered, wanted, sync=False, fifo_timeout=0)
     return dict(zip(strips, futures, strict=True))
 
 

@@ -40,12 +40,12 @@ def cluster_errors(client: Client) -> Iterator[None]:
         raise
 
 
-def staff(client: Client) -> int:
-    """The cluster's threads, once it has any."""
+def staff(client: Client) -> dict[str, int]:
+    """The number of threads on each worker, once there is one."""
     if not client.nthreads():
         log.info("Waiting for a worker to join the cluster.")
     demand, deadline = None, time.monotonic() + PATIENCE
-    while not (threads := sum(client.nthreads().values())):
+    while not (threads := client.nthreads()):
         if time.monotonic() > deadline:
             raise GeohmmError(f"the cluster has had no worker for {PATIENCE} s; start some and run again")
         demand = demand or client.submit(int, pure=False)  # an adaptive cluster grows only for a task

@@ -4,6 +4,7 @@ import tempfile
 import tracemalloc
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 
 from geohmm import open_scene
 from geohmm.box import Box
-from geohmm.engine import blocks, reading
+from geohmm.engine import blocks, homes, reading
 from geohmm.engine.cache import cache
 from geohmm.engine.pixels import Mapped, Pixels
 from geohmm.engine.strips import strips_of
@@ -222,12 +223,30 @@ def test_dates_are_read_in_parts_and_only_slow_files_are_called_so(tmp_path, mon
     assert pixels_of(open_scene(tmp_path / "a.jp2")).slow and not source.pixels.slow
 
 
-@given(st.integers(0, 3000), st.integers(1, 200), st.integers(1, 64))
+@given(st.integers(0, 3000), st.integers(1, 200), st.integers(1, 64), st.booleans())
 @settings(deadline=None, derandomize=True, database=None)
-def test_strips_take_every_task_once_and_give_every_thread_work(count, threads, longest):
-    strips = list(strips_of(count, threads, longest))
+def test_strips_take_every_task_once_and_give_every_thread_work(count, threads, longest, even):
+    strips = list(strips_of(count, threads, longest, even=even))
     assert [number for strip in strips for number in strip] == list(range(count))
     assert len(strips) >= min(count, threads) and all(0 < len(strip) <= longest for strip in strips)
+
+
+@pytest.mark.parametrize(
+    ("workers", "striped", "most"), [(2, False, 1.05), (100, False, 1.7), (4, True, 1.1)]
+)
+def test_homes_share_a_scene_evenly_with_short_borders(workers, striped, most):
+    scene, threads = Box.of((80 * 64, 80 * 64)), {f"worker {number}": 1 for number in range(workers)}
+    tasks = scene.cut(64)
+    with mock.patch.object(homes, "active_client", lambda: mock.Mock(nthreads=lambda: threads)):
+        found = homes.homes_by_place(tasks, scene, striped=striped)
+        assert homes.homes_by_place(tasks[77:99], scene, striped=striped) == found[77:99]
+    assert set(Counter(found).values()) == {len(tasks) // workers}
+    needed = {
+        (home, block.top, 0 if striped else block.left)
+        for task, home in zip(tasks, found, strict=True)
+        for block in (task.grown(8) & scene).grid_boxes(64, 64)
+    }
+    assert len(needed) < most * (80 if striped else 80**2)
 
 
 @pytest.mark.parametrize("vrts", [0, 1, 2])
