@@ -2,8 +2,10 @@
 
 import re
 import sqlite3
+import struct
 import warnings
 import zipfile
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -87,16 +89,28 @@ def _datasets(path: str) -> dict[str, Path | zipfile.Path]:
 def _shapefile(dataset: str, file: Path | zipfile.Path) -> "GeoDataFrame":
     import pyogrio
 
-    if file.is_file():  # GDAL reads the missing shapes of a truncated file as empty
-        with file.open("rb") as stream:
-            declared = 2 * int.from_bytes(stream.read(28)[24:], "big")
-            if stream.seek(0, 2) < declared:
-                raise GeohmmError(f"{file} is truncated; copy or download it again")
+    _check_length(file, lambda header: 2 * struct.unpack_from(">I", header, 24)[0])
+    folder: Any = file.parent
+    _check_length(folder / f"{file.stem}.{'DBF' if file.name.endswith('SHP') else 'dbf'}", _table_bytes)
     features = _read(dataset)
     if pyogrio.read_info(dataset)["encoding"] == "UTF-8":  # GDAL found a code page and has converted it
         return features
     text = "\n".join([*features, *features.select_dtypes(["object", "string"]).stack().dropna().astype(str)])
     return features if text.isascii() else _read(dataset, encoding=encoding_of(text.encode("latin-1")))
+
+
+def _check_length(file: Path | zipfile.Path, declared: Callable[[bytes], int]) -> None:
+    """GDAL reads the missing shapes or rows of a truncated file as empty."""
+    if file.is_file():
+        with file.open("rb") as stream:
+            header = stream.read(32)
+            if len(header) < 32 or stream.seek(0, 2) < declared(header):
+                raise GeohmmError(f"{file} is truncated; copy or download it again")
+
+
+def _table_bytes(header: bytes) -> int:
+    rows, start, width = struct.unpack_from("<IHH", header, 4)
+    return start + rows * width
 
 
 def _placemarks(dataset: str, file: Path | zipfile.Path, layers: list[str]) -> "GeoDataFrame":
