@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import geopandas as gpd
+import h5netcdf
 import numpy as np
 import pytest
 import rasterio
@@ -154,9 +155,14 @@ def test_netcdf_keeps_its_dates(served, kind, names):
     cube = cube.assign_coords(time=days).rio.write_crs(UTM).rio.write_coordinate_system()
     path = folder / f"{kind[:5]}{len(names)}.nc"
     if "parent" in kind:
-        xr.DataTree.from_dict({"/": xr.Dataset(coords={"time": days}), "data": cube}).to_netcdf(path)
+        # Not by DataTree, whose older releases give the group a time dimension of its own.
+        xr.Dataset(coords={"time": days}).to_netcdf(path, engine="h5netcdf")
+        cube.drop_dims("time").to_netcdf(path, "a", group="data", engine="h5netcdf")
+        with h5netcdf.File(path, "a") as file:
+            for name in names:
+                file.create_variable(f"/data/{name}", cube[name].dims, data=cube[name].values)
     else:
-        cube.to_netcdf(path, group="a/b" if kind == "group" else None)
+        cube.to_netcdf(path, group="a/b" if kind == "group" else None, engine="h5netcdf")
     if kind == "remote":
         path = f"{url}/well/{path.name}"
         if Raster.open(path).file.use(lambda dataset: dataset.driver) != "netCDF":

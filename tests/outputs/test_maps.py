@@ -105,7 +105,7 @@ def test_a_shift_of_codes_is_seen_in_a_lazy_map_and_refused_in_memory(tmp_path):
     assert pixels_by_name(labels - 1) == {"0": 2, "1": 1, "2": 3}
     assert pixels_by_name((labels + 1).rio.write_nodata(2)) == {"3": 1, "4": 3}
     assert pixels_by_name(labels.where(labels != 2, 3)) == {"a": 2, "c": 4}
-    with pytest.raises(GeohmmError, match="may no longer hold"):
+    with xr.set_options(keep_attrs=True), pytest.raises(GeohmmError, match="may no longer hold"):
         open_map(labels.compute() - 1)
     to_raster(labels / 2, tmp_path / "halves.tif")
     with rasterio.open(tmp_path / "halves.tif") as file:
