@@ -13,7 +13,7 @@ import dask.threaded
 import numpy as np
 from dask.array.core import slices_from_chunks
 from dask.core import flatten
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Alias, Task, TaskRef
 from dask.typing import Key
 
 from geohmm.engine.cache import free_disk
@@ -134,13 +134,19 @@ def visit_blocks(
     graph, keys = graph_of(array)
     wanted = [(number, given) for number, given in enumerate(arguments) if given is not None]
     # Blocks that need no others go into their tasks, which can then keep their order and travel in strips.
-    alone = all(isinstance(graph.get(key), Task) and not graph[key].dependencies for key in keys.flat)
+    nodes = [_node(graph, key) for key in keys.flat]
+    alone = all(isinstance(node, Task) and not node.dependencies for node in nodes)
     if alone:  # squares of blocks end together, so a writer can soon finish their overviews
         wanted.sort(key=lambda item: _z_order(*divmod(item[0], array.numblocks[-1])))
-    blocks = [graph[key] if alone else TaskRef(key) for key in keys.flat]
+    blocks = nodes if alone else [TaskRef(key) for key in keys.flat]
     tasks = [Task(None, function, blocks[number], *given) for number, given in wanted]
     sharing = {"longest": 64 if alone else 1, "task_bytes": max(prod(array.chunksize) * array.itemsize, 1)}
     run(graph, tasks, lambda number, value: consume(wanted[number][0], value), title, **sharing)
+
+
+def _node(graph: Graph, key: Key) -> Any:
+    """Dask gives a fused task a new key, and leaves an alias under the old one."""
+    return graph.get(node.target) if isinstance(node := graph.get(key), Alias) else node
 
 
 def _z_order(row: int, col: int) -> int:
