@@ -58,7 +58,8 @@ def main():
         start = time.perf_counter()
         labels = labels_of(f"{address}/post/{season.name}/collections/l2a")
         seconds, requests = time.perf_counter() - start, requests_to(address)
-        times = fetches_per_block(requests, root)
+        # Each process that opens a file gets its start, which holds the first blocks of a small one.
+        times = fetches_per_block([one for one in requests if "=0-" not in (one["range"] or "")], root)
         print(f"{seconds:.1f} s and {len(requests)} requests")
         print(f"fetches of a block: mean {np.mean(times):.2f}, most {max(times):.2f}")
         print("labels equal those of the files on disk:", np.array_equal(labels, labels_of(season)))
