@@ -144,7 +144,7 @@ def test_a_map_is_not_replaced_however_it_is_reached(tmp_path, reach):
         (tmp_path / "inner.vrt").read_text().replace(">map.tif<", ">inner.vrt<")
     )
     with pytest.raises(GeohmmError, match="would change the input"):
-        sieve(reach(tmp_path), 1, output=tmp_path / "map.tif", overwrite=True)
+        sieve(reach(tmp_path), 1, nodata=0, output=tmp_path / "map.tif", overwrite=True)
 
 
 def test_a_store_or_package_that_holds_more_is_not_replaced(tmp_path):
