@@ -171,3 +171,12 @@ def test_netcdf_keeps_its_dates(served, kind, names):
     assert scene["variable"].values.tolist() == names * 2
     np.testing.assert_array_equal(scene["time"], days[::-1].astype("M8[D]").repeat(len(names)))
     np.testing.assert_array_equal(scene, np.concatenate([values[1::2], values[::2]]))
+
+
+def test_netcdf_takes_no_dates_from_another_dimension_called_time(tmp_path):
+    path, days = tmp_path / "a.nc", np.array(["2024-02-01", "2024-03-15"], "M8[s]")
+    xr.Dataset(coords={"time": days}).to_netcdf(path, engine="h5netcdf")
+    with h5netcdf.File(path, "a") as file:
+        file.create_group("data").dimensions = {"time": 2, "y": 40, "x": 50}
+        file.create_variable("/data/ndvi", ("time", "y", "x"), data=noise(2))
+    assert open_scene(path)["time"].isnull().all()

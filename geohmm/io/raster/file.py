@@ -144,6 +144,8 @@ def _times(dataset: DatasetReader) -> tuple[str, ...]:
         key.removesuffix("#units") for key in tags if key.endswith("#units") and "since" in tags[key]
     ):
         attrs = {"units": tags[f"{axis}#units"], "calendar": tags.get(f"{axis}#calendar", "standard")}
+        if f"NETCDF_DIM_{axis.rpartition('/')[2]}_VALUES" not in tags:  # GDAL then numbers the bands instead
+            continue
         with suppress(KeyError, ValueError, ImportError, OverflowError):
             values = [
                 float(dataset.tags(n)[f"NETCDF_DIM_{axis.rpartition('/')[2]}"]) for n in dataset.indexes
