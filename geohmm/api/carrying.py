@@ -15,11 +15,13 @@ from geohmm.methods.decoder import decoder_class
 from geohmm.model.bands import Bands
 from geohmm.model.calendar import onto_calendar
 from geohmm.model.emissions.probabilities import Probabilities, add_up_evenly
+from geohmm.model.features.filters import median_roughness
 from geohmm.model.features.season import Fill, Project, Projector
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.model import Model
 
 MOST_UNKNOWN = 1 / 3  # of the ground that the model knew in its own scene
+ROUGHNESS_SHIFT = 0.25  # in logs; well within the spread of one class
 ONLY_SMOOTHS = (
     "the model smooths class probabilities and holds no classifier; "
     "give it probabilities in the unit that it was fitted to, or use --from-probabilities"
@@ -72,8 +74,17 @@ def _fitting(model: Model, scene: Prepared) -> tuple[Model, Prepared]:
         shares.append(unknown_share(candidate, planes))
         if shares[-1] - model.familiar.unknown <= MOST_UNKNOWN * (1 - model.familiar.unknown):
             tell_unknown(shares[-1])
-            return candidate, planes
+            return _for_roughness(candidate, planes), planes
     raise GeohmmError(f"{min(shares):.0%} of the scene resembles no class of the model; {REMEDY}")
+
+
+def _for_roughness(model: Model, scene: Prepared) -> Model:
+    """Another sensor or resampling changes the roughness of every class, so spectra alone must do."""
+    if (usual := model.features.usual_roughness) is None:
+        return model
+    found = median_roughness(model.features.spectra(scene.windows.values, scene.storage).roughness)
+    alike = found is not None and abs(found - usual) < ROUGHNESS_SHIFT
+    return model if alike else model.but(features=model.features.without_roughness())
 
 
 def _candidates(model: Model, scene: Prepared, observed: Bands) -> list[Model]:

@@ -63,7 +63,7 @@ def trained(scene: Prepared, decoding: AnyDecoding, pool: Pool) -> Beginning:
     if is_season(scene.bands):
         steps: Fill | Features = _fill(scene)
     else:
-        steps = _features(scene, emission, decoding, filtering=not pool.samples)
+        steps = _features(scene, emission, decoding, filtering=not pool.samples, trained=True)
     trainer, held_out = read_trainer(scene, pool, emission, steps)
     labels = FirstLabels(init, trainer.legend.values) if given_map(init) else None
     if estimator is not None:
@@ -179,15 +179,18 @@ def _fill(scene: Prepared) -> Fill:
     return Fill.fit(scene.calendar, scene.sample[np.isin(scene.bands.names, scene.calendar.names)])
 
 
-def _features(scene: Prepared, emission: str, decoding: AnyDecoding, *, filtering: bool = True) -> Features:
+def _features(
+    scene: Prepared, emission: str, decoding: AnyDecoding, *, filtering: bool = True, trained: bool = False
+) -> Features:
     """The steps of a scene that is no season."""
     timeless = tuple(np.flatnonzero(scene.bands.timeless).tolist())
     features = Features.of(Standardise.fit(scene.sample, logs=emission == "mixture", timeless=timeless))
     smooths = isinstance(decoding, BpOptions) and decoding.smoothing > 0
-    return _filtered(features, scene, by_default=filtering and smooths and emission == "mixture")
+    usual = filtering and smooths and emission == "mixture"
+    return _filtered(features, scene, by_default=usual, measuring=usual and trained)
 
 
-def _filtered(features: Features, scene: Prepared, *, by_default: bool) -> Features:
+def _filtered(features: Features, scene: Prepared, *, by_default: bool, measuring: bool = False) -> Features:
     """With the filter that the options choose; `by_default` says whether to denoise if they are silent."""
     method = scene.settings.method
     if method.domain_conversion:
@@ -198,7 +201,8 @@ def _filtered(features: Features, scene: Prepared, *, by_default: bool) -> Featu
         wanted, seed = classes if isinstance(classes, int) else None, scene.settings.fitting.seed
         return features.then(fit_conversion(spectra, features, method.neighbours or 4, wanted, seed))
     if by_default if method.denoise is None else method.denoise:
-        return features.then(Denoise.fit(features.spectra(scene.windows.values, scene.storage)))
+        spectra = features.spectra(scene.windows.values, scene.storage)
+        return features.then(Denoise.fit(spectra, measuring=measuring))
     return features
 
 

@@ -13,6 +13,7 @@ from geohmm.io.scene.bands import listed
 from geohmm.kernels.planes import RING
 from geohmm.model.bands import Bands, Storage
 from geohmm.model.calendar import onto_calendar
+from geohmm.model.emissions.texture import tells_classes_apart
 from geohmm.model.features.features import Features
 from geohmm.model.features.season import Fill
 from geohmm.training.groups import reach_of
@@ -49,12 +50,17 @@ def read_trainer(
     for other in sets[1:]:
         pixels = pixels.join(other)
     check_classes(pixels, pool)
+    roughness = None
     if isinstance(steps, Features):
         wild = steps.wild(pixels.values)
         often = np.bincount(pixels.classes, wild) > 0.1 * np.bincount(pixels.classes)
         pixels = pixels.take(~wild | often[pixels.classes])
+        if steps.usual_roughness is not None:
+            pixels, roughness = pixels._replace(values=pixels.values[:, :-1]), pixels.values[:, -1]
+            if not tells_classes_apart(roughness, pixels.classes):
+                steps, roughness = steps.without_roughness(), None
     trainer = Trainer(
-        emission, pool.legend, counts.astype(int), pixels, steps, windows, scene.storage, filler
+        emission, pool.legend, counts.astype(int), pixels, steps, windows, scene.storage, filler, roughness
     )
     return trainer, held_out
 
@@ -72,7 +78,12 @@ def of_pixels(function: Callable[..., Any], stored: np.ndarray, rows: np.ndarray
 
 
 def of_tile(steps: Any, storage: Storage, stored: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> Any:
-    return steps.spectra(stored, storage).values[rows + RING, :, cols + RING]
+    """(pixel, plane), and then the roughness of complete pixels if the steps measure it."""
+    spectra, rows, cols = steps.spectra(stored, storage), rows + RING, cols + RING
+    values = spectra.values[rows, :, cols]
+    if spectra.roughness is None:
+        return values
+    return np.column_stack([values, spectra.roughness[rows, 0, cols] + 0 * values.sum(1)])
 
 
 def _brought(samples: Samples, scene: Prepared, steps: Features | Fill) -> TrainingSet:

@@ -103,6 +103,25 @@ def _two_products(matrix: np.ndarray, row: int, vectors: np.ndarray) -> Any:
 
 
 @kernel
+def add_regressions(
+    values: np.ndarray, target: np.ndarray, terms: np.ndarray, tops: np.ndarray, power: float, out: np.ndarray
+) -> None:
+    """Add `tops[k] - power * log(1 + (terms[k] @ (pixel, 1, target))^2)` to class k, unless that is NaN."""
+    rows, bands, cols = values.shape
+    for y in range(rows):
+        for x in range(0, cols, WIDTH):
+            own = load(target, (y, 0, x))
+            if not any_lane(own == own):
+                continue
+            for k in range(len(terms)):
+                residual = own * terms[k, bands + 1] + terms[k, bands]
+                for band in range(bands):
+                    residual += load(values, (y, band, x)) * terms[k, band]
+                density = tops[k] - power * log(1 + at_most(residual * residual, 1e6))
+                store(out, (y, k, x), load(out, (y, k, x)) + where(residual == residual, density, 0))
+
+
+@kernel
 def add_own_evidence(
     posterior: np.ndarray, scores: np.ndarray, bias: np.ndarray, weight: float, power: float, out: np.ndarray
 ) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from geohmm.kernels.jit import helper, kernel
 from geohmm.kernels.lanes import WIDTH, any_lane, as_floats, is_nan, load, store, where
 from geohmm.kernels.planes import RING
-from geohmm.kernels.vector_math import at_least, at_most
+from geohmm.kernels.vector_math import at_least, at_most, log
 
 FORWARD = np.array([(0, 1), (1, -1), (1, 0), (1, 1)])
 AROUND = np.stack([FORWARD, -FORWARD], 1).reshape(8, 2)
@@ -82,6 +82,25 @@ def edge_preserving_means(values: np.ndarray, weights: np.ndarray) -> None:
             for x in range(0, cols, WIDTH):
                 store(values, (y - 1, band, x), load(waiting, (band, x)))
         waiting, means = means, waiting
+
+
+@kernel
+def roughness(values: np.ndarray, weights: np.ndarray, floor: float, out: np.ndarray) -> None:
+    """Fill `out` (y, 1, x) with the log of the harmonic mean of `floor + contrast` over eight neighbours.
+
+    The most alike decide such a mean, so the edge between two smooth fields is not rough.
+    """
+    rows, _, cols = values.shape
+    out[:RING] = out[rows - RING :] = np.nan
+    for y in range(RING, rows - RING):
+        for x in range(0, cols, WIDTH):
+            own, total, count = load(values, (y, 0, x)), as_floats(0), as_floats(0)
+            for i in range(8 if any_lane(own == own) else 0):
+                down, across = AROUND[i, 0], AROUND[i, 1]
+                step = own - load(values, (y + down, 0, x + across))
+                total += where(step == step, 1 / (floor + contrast(values, y, x, down, across, weights)), 0)
+                count += as_floats(step == step)
+            store(out, (y, 0, x), where(count > 0, log(count / total), np.nan))
 
 
 @helper

@@ -40,11 +40,13 @@ class Gap(NamedTuple):
 class Spectra:
     values: np.ndarray  # planes (y, band, x)
     present: np.ndarray  # (y, x), the number of bands that each pixel has
+    roughness: np.ndarray | None = None  # planes (y, 1, x), if the model measures it
 
     @classmethod
-    def from_rows(cls, rows: np.ndarray) -> "Spectra":
+    def from_rows(cls, rows: np.ndarray, roughness: np.ndarray | None = None) -> "Spectra":
         values = planes.from_rows(rows)
-        return cls(values, np.isfinite(values).sum(1))
+        rough = None if roughness is None else planes.from_rows(roughness[:, None])
+        return cls(values, np.isfinite(values).sum(1), rough)
 
     @cached_property
     def valid(self) -> np.ndarray:

@@ -57,6 +57,7 @@ class Trainer:
     windows: WindowSample  # stored values round many of the pixels
     storage: Storage  # of those windows
     filler: Filler | None  # for a season, turns them into features
+    roughness: np.ndarray | None = None  # of the pixels, if the steps measure it
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -127,7 +128,8 @@ class Trainer:
 
     def _fit(self, chosen: np.ndarray, share: float) -> Fit:
         pixels, features = self.pixels, self.steps
-        sample = FieldSample.of(pixels.values, pixels.classes, self.groups, self._areas * chosen)
+        rows = pixels.values if self.roughness is None else np.column_stack([pixels.values, self.roughness])
+        sample = FieldSample.of(rows, pixels.classes, self.groups, self._areas * chosen)
         noise: np.ndarray | float = 0
         if isinstance(features, Fill):
             assert self.filler
@@ -136,7 +138,7 @@ class Trainer:
             features = Features.of_season(features, project)
         if self.emission == "mixture":
             sample = sample._replace(rows=self.planes_of(features, sample.rows))
-            return Fit(features, Mixture.of_fields(sample, share, noise))
+            return Fit(features, Mixture.of_fields(sample, share, noise, rough=rows is not pixels.values))
         members = np.eye(len(self.legend), dtype=np.float32)[pixels.classes[chosen]]
         planes = self.planes_of(features, pixels.values[chosen])
         return Fit(features, fit_emission(self.emission, planes, members, features.step(Standardise)))
@@ -152,7 +154,8 @@ class Trainer:
         fits = {fold: self._fit(self.folds != fold, 1) for fold in np.unique(self.folds[tested]).tolist()}
         for fold, (features, emission) in fits.items():
             held = np.flatnonzero(self.folds == fold)
-            spectra = Spectra.from_rows(self.planes_of(features, pixels.values[held]))
+            roughness = None if self.roughness is None else self.roughness[held]
+            spectra = Spectra.from_rows(self.planes_of(features, pixels.values[held]), roughness)
             for scores, part in (densities, emission.blended(0) if blends else emission), (logits, emission):
                 scores[:, held] = np.hstack(list(part.scores(spectra)))[:, : len(held)]
         if not blends:

@@ -16,6 +16,7 @@ from geohmm.kernels.planes import RING
 from geohmm.methods.decoder import Tile, decoder_of
 from geohmm.model.bands import Storage
 from geohmm.model.calibration import fit_calibration, softmax, usual_calibration
+from geohmm.model.emissions.hierarchy import SIZE_POWER
 from geohmm.model.features.features import Features
 from geohmm.model.features.filters import neighbour_steps
 from geohmm.model.model import Model
@@ -23,8 +24,10 @@ from geohmm.model.spectra import Spectra
 from geohmm.training.held_out import few_of
 from geohmm.training.training_set import TrainingSet
 
-PRIOR_POWER = 0.3  # context counts a prior again at every pixel, so the shares themselves would be too much
-WORTH_PRIORS = 0.05  # held-out error under which priors have little to gain, and can still bias areas
+# Over this range of held-out error, priors come to lean on the scene. Clear classes gain nothing by them.
+DOUBTS = 0.05, 0.15
+PRIOR_POWER = 0.4  # the full shares would spread a common class over a like one, and bias areas
+AGREEMENT = 4, 10  # over this range of factors off the map, a share of the labels comes to mean nothing
 NEAR = 16  # the side of the squares in which a field's pixels stand in for neighbours that were not read
 CLEAR, MANY_GROUPS = 0.1, 20  # the held-out error and groups that can show less smoothing to be enough
 AFFORDABLE = 0.002  # held-out error, with its standard error, that is given up to keep small plots
@@ -61,19 +64,18 @@ class Validation:
         """The model with its strength, priors and temperature, and held-out pixels (true, mapped)."""
         if not self.folds:
             return _uncalibrated(model), np.zeros((len(model.legend),) * 2, int)
-        truth = self.pixels.classes[self._tested]
-        model, posterior = self._smoothed(model)
-        if shares is not None and np.mean(posterior.argmax(0) != truth) > WORTH_PRIORS:
-            priors = model.priors * shares.clip(0.01) ** PRIOR_POWER
-            leaning = model.but(priors=priors / priors.sum())
-            [leaning_posterior] = self._posteriors([leaning], self.folds)
-            # Weighted like this, errors are those of the map, whichever classes the user drew most of.
-            weights = shares[truth] / np.bincount(truth)[truth]
-            if weights @ (leaning_posterior.argmax(0) != truth) < 0.95 * weights @ (
-                posterior.argmax(0) != truth
-            ):
-                model, posterior = leaning, leaning_posterior
-        return self._judged(model, posterior)
+        if shares is not None:
+            model = model.but(priors=self._leaning(model.priors, shares.clip(0.01)))
+        return self._judged(*self._smoothed(model))
+
+    def _leaning(self, priors: np.ndarray, mapped: np.ndarray) -> np.ndarray:
+        """Priors that lean on the classes' `mapped` shares, and on the labelled ones where those agree."""
+        wrong = self._local_scores[:, self._tested].argmax(0) != self.pixels.classes[self._tested]
+        weights = self.areas * np.bincount(self.groups, self.areas)[self.groups] ** (SIZE_POWER - 1)
+        gaps = np.log(np.bincount(self.pixels.classes, weights) / weights.sum() / mapped)
+        shares = mapped * np.exp(gaps / 2 * np.interp(abs(gaps), np.log(AGREEMENT), (1, 0)))
+        priors = priors * shares ** np.interp(wrong.mean(), DOUBTS, (0, PRIOR_POWER))
+        return priors / priors.sum()
 
     def adapted(self, model: Model, loop: Loop) -> tuple[Model, np.ndarray] | None:
         """As `tuned`, if the folds' emissions do clearly better once `loop` has adapted them."""

@@ -12,12 +12,13 @@ from geohmm.model.emissions.hierarchy import FieldSample, Hierarchy
 from geohmm.model.emissions.network import Network
 from geohmm.model.emissions.normal import Normal, fit_normals, invertible, pooled
 from geohmm.model.emissions.sub_classes import SubClasses, sub_classes
+from geohmm.model.emissions.texture import Texture
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.spectra import Spectra
 from geohmm.model.totals import Totals
 
 TAILS = 12.0
-NOVELTY = 3.0  # after n fields, the next is like none of them with probability NOVELTY / (NOVELTY + n)
+NOVELTY = 4.0  # after n fields, the next is like none of them with probability NOVELTY / (NOVELTY + n)
 
 
 class Mixture(Normal, tag="mixture"):
@@ -27,6 +28,7 @@ class Mixture(Normal, tag="mixture"):
     shares: np.ndarray  # the weight of each sub-class in its class
     tails: float  # degrees of freedom of the Student densities
     network: Network | None = None
+    texture: Texture | None = None
 
     @classmethod
     def fit(cls, name: str, rows: np.ndarray, weights: np.ndarray, units: Standardise) -> Self:
@@ -36,9 +38,16 @@ class Mixture(Normal, tag="mixture"):
         return cls(normal.means, normal.covariances, (1,) * classes, np.ones(classes), TAILS)
 
     @classmethod
-    def of_fields(cls, sample: FieldSample, network_share: float, noise: np.ndarray | float = 0) -> Self:
-        """Each class has the density of a new field, and sub-classes for the kinds of field that it has."""
-        sample = _completed(sample)
+    def of_fields(
+        cls, sample: FieldSample, network_share: float, noise: np.ndarray | float = 0, *, rough: bool = False
+    ) -> Self:
+        """Each class has the density of a new field, and sub-classes for the kinds of field that it has.
+
+        With `rough`, the sample's last feature is its roughness.
+        """
+        sample, texture = _completed(sample), None
+        if rough:
+            sample, texture = sample._replace(rows=sample.rows[:, :-1]), Texture.of(Hierarchy.of(sample))
         hierarchy, weights, fits = Hierarchy.of(sample, noise), sample.shares, []
         for k, (fields, pixels) in enumerate(zip(hierarchy.fields, hierarchy.pixels, strict=True)):
             fit, own = (
@@ -55,7 +64,9 @@ class Mixture(Normal, tag="mixture"):
             fits.append(fit)
         shares, means, covariances = map(np.concatenate, zip(*fits, strict=True))
         network = Network.fit(sample, hierarchy, network_share) if network_share else None
-        return cls(means, covariances, tuple(len(fit.shares) for fit in fits), shares, TAILS, network)
+        return cls(
+            means, covariances, tuple(len(fit.shares) for fit in fits), shares, TAILS, network, texture
+        )
 
     def blended(self, share: float) -> Self:
         """With this share for its network; at 0 the scores are log densities."""
@@ -64,6 +75,12 @@ class Mixture(Normal, tag="mixture"):
     @property
     def _owners(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def scores(self, spectra: Spectra) -> np.ndarray:
+        scores = super().scores(spectra)
+        if self.texture:
+            self.texture.add(spectra, scores)
+        return scores
 
     def complete_scores(self, values: np.ndarray, bands: np.ndarray) -> np.ndarray:
         scores = self._scores(values, bands, np.log(self.shares), np.cumsum((0, *self.sizes)), self.tails)
@@ -110,6 +127,7 @@ class Mixture(Normal, tag="mixture"):
             sizes=tuple(self.sizes[k] for k in order),
             shares=self.shares[parts],
             network=self.network and self.network.reordered(order),
+            texture=self.texture and self.texture.reordered(order),
         )
 
     def fits(self, classes: int, bands: int) -> bool:
@@ -118,7 +136,7 @@ class Mixture(Normal, tag="mixture"):
             and min(self.sizes) > 0
             and self.shares.shape == (sum(self.sizes),)
             and min(self.shares.min(), self.tails) > 0
-            and (self.network is None or self.network.fits(classes, bands))
+            and all(part.fits(classes, bands) for part in (self.network, self.texture) if part)
             and super().fits(len(self.shares), bands)
         )
 

@@ -49,6 +49,14 @@ class Features(Struct, forbid_unknown_fields=True):
         return isinstance(self.steps[0], Fill)
 
     @property
+    def usual_roughness(self) -> float | None:
+        """None unless roughness is measured."""
+        return next((step.usual_roughness for step in self.steps if isinstance(step, Denoise)), None)
+
+    def without_roughness(self) -> "Features":
+        return self if self.usual_roughness is None else self.but(Denoise(self.step(Denoise).noise))
+
+    @property
     def planes(self) -> int:
         return len(self.step(Standardise).centre)
 
@@ -70,6 +78,8 @@ class Features(Struct, forbid_unknown_fields=True):
         """A tile of `stored` (band, y, x), which for a season holds the projected planes."""
         spectra = self.step(Standardise).spectra(stored, storage)
         for step in self.steps:
+            if isinstance(step, Denoise) and step.usual_roughness is not None:
+                spectra.roughness = step.roughness(spectra.values)
             if isinstance(step, Convert | Denoise):
                 spectra.values = step.apply(spectra.values)
         return spectra

@@ -6,30 +6,39 @@ import numpy as np
 
 from geohmm.kernels import planes
 from geohmm.kernels.counts import STEPS
-from geohmm.kernels.filters import edge_preserving_means, weighted_means
+from geohmm.kernels.filters import edge_preserving_means, roughness, weighted_means
 from geohmm.model.features.step import Step
 from geohmm.model.spectra import Spectra
 
 EDGE = 2.0  # a neighbour counts half if its squared difference is this many times the usual
+SMOOTHEST = 0.02  # of the usual squared difference; rounding makes some neighbours equal
 
 
 class Denoise(Step, tag="denoise"):
     """A 3 x 3 mean in which a neighbour counts for `1 / (1 + d^4)`, so that edges stay sharp.
 
     Here d is the mean over bands of the two pixels' squared difference over `EDGE x noise`.
+    With a `usual_roughness`, the `roughness` that it removes is measured first.
     """
 
     noise: np.ndarray  # (band,), the mean squared difference of neighbours
+    usual_roughness: float | None = None  # the median in the training scene
     reach = 1
 
     @classmethod
-    def fit(cls, sample: Spectra) -> Self:
+    def fit(cls, sample: Spectra, *, measuring: bool = False) -> Self:
         steps, squares = neighbour_steps(sample.values, 1, len(sample.values), 1, sample.values.shape[2], 5)
-        return cls((squares / steps.clip(1)).clip(1e-9))
+        step = cls((squares / steps.clip(1)).clip(1e-9))
+        return cls(step.noise, median_roughness(step.roughness(sample.values))) if measuring else step
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         edge_preserving_means(values, (1 / (EDGE * self.noise)).astype(np.float32))
         return values
+
+    def roughness(self, values: np.ndarray) -> np.ndarray:
+        out = planes.empty(len(values), 1, values.shape[2])
+        roughness(values, (1 / self.noise).astype(np.float32), SMOOTHEST, out)
+        return out
 
     def planes_from(self, planes: int) -> int | None:
         return planes if self.noise.shape == (planes,) and (self.noise > 0).all() else None
@@ -46,6 +55,12 @@ class Convert(Step, tag="convert"):
 
     def planes_from(self, planes: int) -> int | None:
         return planes if self.weights.shape in {(planes, 5), (planes, 9)} else None
+
+
+def median_roughness(roughness: np.ndarray) -> float | None:
+    """None if no pixel has a neighbour."""
+    few = roughness.ravel()[::7]
+    return float(np.nanmedian(few)) if np.isfinite(few).any() else None
 
 
 def neighbourhood(neighbours: int) -> np.ndarray:
