@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from geohmm.api.first_model import Beginning
 from geohmm.api.matching import REMEDY, fields_in, in_step, matching, odd_dates
+from geohmm.api.ordering import check_order
 from geohmm.api.prepared import Prepared
 from geohmm.api.settings import priors_for
 from geohmm.api.unknown import tell_uncovered, tell_unknown, unknown_share
@@ -62,8 +63,9 @@ def _fitting(model: Model, scene: Prepared) -> tuple[Model, Prepared]:
     if model.features.is_season and model.bands.is_dated:
         onto_calendar(model.bands, scene.bands.take(np.flatnonzero(np.isfinite(scene.sample).any(1))))
         observed = onto_calendar(model.bands, scene.bands)[1]
-    shares = []
-    for candidate in _candidates(model, scene, observed):
+    shares, candidates = [], _candidates(model, scene, observed)
+    check_order([model, *candidates], scene)
+    for candidate in candidates:
         features, planes = candidate.features, scene
         if features.is_season:
             scene = odd_dates(candidate.familiar.radiometry, model.bands, scene)
