@@ -6,10 +6,10 @@ import tempfile
 import threading
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ FILE_BYTES = 32 * 2**20  # of blocks that share a temporary file, at least
 MOST_FILES = 64
 MEMORY_BYTES = 160 * 2**20  # a cache that needs more is on disk
 DISK_BYTES = 32 * 2**30  # at most, and half of what is free
+
+T = TypeVar("T")
 
 
 class Room(NamedTuple):
@@ -119,6 +121,17 @@ class Cache:
         block.set_result(kept := self.to_disk(values, room.shared // MOST_FILES))
         if kept is values:  # without disk, blocks are decoded again
             self.clear()
+
+    def once(self, key: Hashable, size: int, room: Room, make: Callable[[], T]) -> T:
+        """What `make` gives. One thread calls it, and the others wait."""
+        kept, claimed = self.claim(key, size, room)
+        if claimed:
+            try:
+                kept.set_result(make())
+            except BaseException as error:
+                kept.set_exception(error)
+                self.clear()
+        return kept.result()
 
     def to_disk(self, values: np.ndarray, file_bytes: int = 0) -> Block:
         """`values` in a file that takes `file_bytes` in all, or themselves if the disk is full."""

@@ -1,10 +1,13 @@
 """An xarray variable that is read like a raster file, with every layer of its other dimensions as a band."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -12,8 +15,12 @@ import numpy as np
 import xarray as xr
 
 from geohmm.box import Box
+from geohmm.engine.blocks import Place, cut
+from geohmm.engine.cache import MOST_FILES, Block, cache, room_for_all
 from geohmm.errors import GeohmmError
 from geohmm.io.raster.grid import Grid
+
+LARGE = 96 * 2**20  # bytes
 
 
 class Held(NamedTuple):
@@ -51,7 +58,7 @@ class ArrayRaster:
     dims: tuple[Any, ...]  # in the order of the bands, then y and x
     grid: Grid = field(compare=False)
     dtypes: tuple[str, ...]
-    block_shape: tuple[int, int]
+    chunk_shape: tuple[int, int]  # as it is stored
     files: tuple[str, ...] = ()
     reader: Any = field(default=None, compare=False, repr=False)  # a faster way to the same values
     is_lazy: bool = False  # it is a Dask array of the user's, which opening must not compute
@@ -77,6 +84,16 @@ class ArrayRaster:
         """Whether only Dask can compute it."""
         return self.reader is None and (self.data is None or self.data.chunks is not None)
 
+    @property
+    def block_shape(self) -> tuple[int, int]:
+        return (256, 256) if self._has_large_chunks else self.chunk_shape
+
+    @property
+    def _has_large_chunks(self) -> bool:
+        """Whether those of all bands at one place would crowd memory, as with a chunk for each date."""
+        size = prod(map(min, self.chunk_shape, self.grid.shape)) * np.dtype(self.dtypes[0]).itemsize
+        return bool(self.files) and not (self.reader or self.is_chunked) and size * len(self.dtypes) > LARGE
+
     def read(
         self, indexes: Sequence[int], rows: slice, cols: slice, out: np.ndarray | None = None
     ) -> np.ndarray:
@@ -90,7 +107,8 @@ class ArrayRaster:
         if self.reader:
             values = self.reader.take([index - 1 for index in indexes]).read(rows, cols)
         else:
-            values = self._load(indexes, rows, cols).astype(self.dtypes[0], copy=False)
+            load = self._load_through_disk if self._has_large_chunks else self._load
+            values = load(indexes, rows, cols).astype(self.dtypes[0], copy=False)
         if out is not None:
             out[...] = values
         return values if out is None else out
@@ -112,7 +130,34 @@ class ArrayRaster:
             if self.is_chunked:
                 raise
             raise GeohmmError(f"cannot read {self.name} ({error}); fetch it again") from None
-        return values.reshape(-1, *values.shape[-2:])[positions]
+        layers = values.reshape(-1, *values.shape[-2:])
+        return layers if positions == list(range(len(layers))) else layers[positions]
+
+    def _load_through_disk(self, indexes: Sequence[int], rows: slice, cols: slice) -> np.ndarray:
+        """Each stored chunk is decoded by itself when first needed, and kept on disk."""
+        window, whole, layers = Box.at(rows, cols), Box.of(self.grid.shape), {}
+        places = [Place(0, box & whole) for box in window.grid_boxes(*self.chunk_shape)]
+        for bands in self._bands_by_chunk:
+            if not set(bands).isdisjoint(indexes):
+                chunks = [self._chunk(bands, place.box) for place in places]
+                layers |= zip(bands, cut(places, chunks, window), strict=True)
+        return np.stack([layers[index] for index in indexes])
+
+    def _chunk(self, bands: tuple[int, ...], box: Box) -> Block:
+        size, room = len(bands) * box.size * self.data.dtype.itemsize, room_for_all(inf)
+
+        def decode() -> Block:
+            return cache.to_disk(self._load(bands, *box.slices), room.shared // MOST_FILES)
+
+        return cache.once((self.token, bands[0], box), size, room, decode)
+
+    @cached_property
+    def _bands_by_chunk(self) -> list[tuple[int, ...]]:
+        stored, leading = self.data.encoding.get("preferred_chunks", {}), self.dims[:-2]
+        groups = defaultdict(list)
+        for index, at in enumerate(np.ndindex(*(self.data.sizes[dim] for dim in leading)), 1):
+            groups[tuple(k // stored.get(dim, 1) for k, dim in zip(at, leading, strict=True))].append(index)
+        return [tuple(bands) for bands in groups.values()]
 
     def _select(self, indexes: Sequence[int], rows: slice, cols: slice) -> tuple[xr.Variable, list[int]]:
         """The least part that holds these bands, and where each is among its layers."""

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -74,14 +75,8 @@ class OneStrip:
         return np.stack(layers, out=out)
 
     def _slabs(self, strip: int) -> tuple[Sequence[Place], Sequence[Block]]:
-        slabs, claimed = cache.claim((self.file, strip), 0, Room(0, 0, on_disk=True))
-        if claimed:
-            try:
-                slabs.set_result(self._decoded(*self.spans[strip]))
-            except BaseException as error:
-                slabs.set_exception(error)
-                cache.clear()
-        return slabs.result()
+        decode = partial(self._decoded, *self.spans[strip])
+        return cache.once((self.file, strip), 0, Room(0, 0, on_disk=True), decode)
 
     def _decoded(self, offset: int, size: int) -> tuple[Sequence[Place], Sequence[Block]]:
         """Only one thread can decode a strip, so a second does all the rest meanwhile."""
