@@ -14,10 +14,11 @@ import rasterio
 import rasterio.shutil
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rasterio.transform import from_origin
 
 from geohmm import open_scene
 from geohmm.box import Box
-from geohmm.engine import blocks, homes, reading
+from geohmm.engine import blocks, homes, reading, runner
 from geohmm.engine.cache import cache
 from geohmm.engine.pixels import Mapped, Pixels
 from geohmm.engine.strips import strips_of
@@ -279,3 +280,35 @@ def test_reads_follow_the_blocks_of_the_file_behind_a_vrt_or_an_aoi(
     assert set(decoded.values()) == {1}
     for box, window in found.items():
         np.testing.assert_array_equal(window, values[:, corner[0] :, corner[1] :][:, *box.slices])
+
+
+def test_slow_blocks_of_a_coarser_band_are_decoded_once(tmp_path, monkeypatch):
+    """Sentinel-2's 20 m tiles do not line up with its 10 m ones."""
+    fine, coarse, paths = noise(1, (1300, 1300)), noise(1, (650, 650)), []
+    for name, values, step, side in ("fine", fine, 10, 512), ("coarse", coarse, 20, 320):
+        plain = write(tmp_path / "a.tif", values, transform=from_origin(WEST, NORTH, step, step), nodata=0)
+        paths.append(tmp_path / f"{name}.jp2")
+        options = {"reversible": True, "quality": 100, "blockxsize": side, "blockysize": side}
+        rasterio.shutil.copy(plain, paths[-1], "JP2OpenJPEG", **options)
+    source, decoded, decode = reading.Source(pixels_of(open_scene(paths)), 512), Counter(), Raster._decoded
+
+    def counted(self, indexes, box, out=None):
+        decoded[self.grid.shape] += sum(
+            (block & Box.of(self.grid.shape)).size for block in box.grid_boxes(*self.block_shape)
+        )
+        return decode(self, indexes, box, out)
+
+    cache.clear()
+    monkeypatch.setattr(Raster, "_decoded", counted)
+    found, expected = {}, np.concatenate([fine, coarse.repeat(2, 1).repeat(2, 2)])
+    source.visit(source.scene.cut(512), lambda windows, box: windows(box), found.__setitem__)
+    assert all(np.array_equal(values, expected[:, *box.slices]) for box, values in found.items())
+    assert decoded == {(1300, 1300): fine.size, (650, 650): coarse.size}
+
+
+def test_blocks_that_dask_has_fused_travel_in_strips(monkeypatch):
+    array, sharing = da.ones((40, 40), chunks=10).map_blocks(np.negative)[:, :35].map_blocks(np.abs), []
+    run, total = runner.run, []
+    monkeypatch.setattr(runner, "run", lambda *given, **how: (sharing.append(how), run(*given, **how)))
+    runner.each_block(array, lambda _, block: total.append(block.sum()))
+    assert sum(total) == 40 * 35 and sharing[0]["longest"] > 1

@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,9 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
+from geohmm.box import Box
+from geohmm.engine.blocks import Place, cut
+from geohmm.engine.cache import Block, Room, cache
 from geohmm.errors import GeohmmError
 from geohmm.io.raster.gdal import File, is_remote, is_virtual, local_path, stamp
 from geohmm.io.raster.grid import Grid
@@ -27,6 +31,8 @@ _DATE_TAGS = re.compile(
 )
 _NESTING = 8  # VRT files within each other
 _QUICK = ("GTiff", "VRT", "ENVI", "EHdr", "HFA")
+_WORTH_KEEPING = 256**2, 4096**2  # pixels in a block
+_SHARED_BLOCKS = Room(2 * 2**30, 0, on_disk=True)
 
 
 @dataclass(frozen=True)
@@ -75,8 +81,24 @@ class Raster:
         """Bands, counted from 1, of a window inside the raster."""
         if self.one_strip:
             return self.one_strip.read(indexes, rows, cols, out)
-        window = Window.from_slices(rows, cols)
+        window = Box.at(rows, cols)
+        if self.is_slow and _WORTH_KEEPING[0] <= prod(self.block_shape) <= _WORTH_KEEPING[1]:
+            boxes = [box & Box.of(self.grid.shape) for box in window.grid_boxes(*self.block_shape)]
+            if any(box & window != box for box in boxes):
+                blocks = [self._kept(indexes, box) for box in boxes]
+                values = cut([Place(0, box) for box in boxes], blocks, window)
+                return values if out is None else np.stack(list(values), out=out, casting="unsafe")
+        return self._decoded(indexes, window, out)
+
+    def _decoded(self, indexes: list[int], box: Box, out: np.ndarray | None = None) -> np.ndarray:
+        window = Window.from_slices(*box.slices)
         return self.file.use(lambda dataset: dataset.read(indexes, window=window, out=out))
+
+    def _kept(self, indexes: list[int], box: Box) -> Block:
+        """A slow block that windows share, as when a 20 m band is read for the blocks of a 10 m one."""
+        size = len(indexes) * box.size * np.dtype(self.dtypes[indexes[0] - 1]).itemsize
+        key = self.file, tuple(indexes), box
+        return cache.once(key, size, _SHARED_BLOCKS, lambda: cache.to_disk(self._decoded(indexes, box)))
 
     def read_mask(self, rows: slice, cols: slice) -> np.ndarray:
         """GDAL's mask: 0 at gaps."""
