@@ -135,7 +135,7 @@ class ArrayRaster:
 
     def _load_through_disk(self, indexes: Sequence[int], rows: slice, cols: slice) -> np.ndarray:
         """Each stored chunk is decoded by itself when first needed, and kept on disk."""
-        window, whole, layers = Box.at(rows, cols), Box.of(self.grid.shape), {}
+        window, whole, layers = Box.at(rows, cols), Box.of(self.grid.shape), dict[int, np.ndarray]()
         places = [Place(0, box & whole) for box in window.grid_boxes(*self.chunk_shape)]
         for bands in self._bands_by_chunk:
             if not set(bands).isdisjoint(indexes):
