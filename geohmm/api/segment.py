@@ -4,6 +4,7 @@ import inspect
 import math
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,7 @@ def segment(input: Any, output: PathLike | None = None, **options: Any) -> Resul
         for name in "confidence", "probabilities":
             if (path := getattr(extra, name)) is not None:
                 to_raster(getattr(result, name), path, overwrite=running.overwrite, co=extra.co)
-    return result
+    return replace(result)  # without the arrays that it has cached, which may lie on the cluster
 
 
 @taking(FITTING)

@@ -1,25 +1,29 @@
 """One pass over a scene, and the labels that it leaves."""
 
+from collections.abc import Callable
 from functools import partial
 from operator import call, itemgetter
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from dask.task_spec import List, Task
 
 from geohmm.box import Box
 from geohmm.engine.blocks import UNIT, Place
-from geohmm.engine.cache import MOST_FILES, Block, cache, free_disk
+from geohmm.engine.cache import MOST_FILES, Block, cache
 from geohmm.engine.chunks import Feed, fits_cluster, held
+from geohmm.engine.homes import homes_by_place, homes_of_kept
 from geohmm.engine.layout import Layout
 from geohmm.engine.pixels import Pixels, Windows
 from geohmm.engine.reading import Source
-from geohmm.engine.runner import Graph, active_client, run, same
+from geohmm.engine.runner import Graph, active_client, run, same, spare_disk
 from geohmm.engine.spool import Packed, Spool
 from geohmm.engine.tiles import Pass, run_task
 from geohmm.model.totals import Totals
 
 LINEAGE = 10  # passes that a lost worker's labels may have to be computed through again
+STRIP_BYTES = 96 * 2**20  # of a Dask task's held pixels or certainties, which move and spill together
 SURVEY_EVERY = 6  # a survey takes one square in this many
 SURVEY_SQUARES = 32, 400  # at least and at most
 
@@ -28,7 +32,7 @@ class Passes:
     """Runs passes over one scene.
 
     On a cluster the labels stay on the workers, and so do the pixels of an array that fits there.
-    On threads, the first `planes` of `tiles.certainty` are kept on disk for the outputs.
+    The first `planes` of `tiles.certainty` are kept for the outputs, on disk or on the workers.
     """
 
     def __init__(self, pixels: Pixels, layout: Layout, spool: Spool | None, planes: int = 0) -> None:
@@ -40,8 +44,15 @@ class Passes:
         self.spooled = True
         if spool:
             spool.resume(self.tasks)
-        self.certainties: dict[Box, Block] = {}  # of the last pass, by task
+        self._certainties: dict[Box, Block] = {}
+        self._name = uuid4().hex
         self._held: dict[Box, Task] = {}  # each task's window with its halo, on the workers
+        self._homes: dict[Box, str] = {}  # the worker that has each task's pixels
+
+    @property
+    def certainties(self) -> dict[Box, Any]:
+        """Of the last pass, by task. Those on workers go when the run ends."""
+        return cache.on_workers.get(self._name, self._certainties)
 
     def survey(self, seed: int) -> "Passes | None":
         """Passes over squares that are spread evenly over a large scene; None for a small one."""
@@ -57,7 +68,8 @@ class Passes:
 
     def run(self, step: Pass, title: str | None = None) -> Totals:
         self.number += 1
-        spool, self.certainties = self.spool, {}
+        self.certainties.clear()
+        spool = self.spool
         kept: dict[Box, Packed] = {}
         # Labels that start again from the spool have no lineage.
         keeping = bool(spool and active_client() and (self.number == 1 or self.number % LINEAGE != 1))
@@ -88,18 +100,37 @@ class Passes:
             totals.add(result)
 
         keep = ([same, _rim] if step.rim() else [same]) if keeping else []
-        fetch = same if self.spooled else itemgetter(0)
-        graph, work = self.plan(step, tasks)
-        kept = run(graph, work, consume, title, fetch=fetch, keep=keep, **self.source.sharing)
+        fetch: Callable[[Any], Any] = same if self.spooled else itemgetter(0)
+        with_planes = bool(self.planes and step.decoder.ready and self._planes_bytes < spare_disk() / 4)
+        graph, work = self.plan(step, tasks, with_planes=with_planes)
+        sharing = self._sharing(tasks)
+        if planes_stay := with_planes and active_client():
+            keep = [_without_planes if part is same else part for part in keep] + [itemgetter(2)]
+            fetch = _without_planes if fetch is same else fetch
+            most = STRIP_BYTES // (4 * self.planes * self.layout.chunk**2)
+            sharing["longest"] = max(min(sharing["longest"], most), 1)
+        kept = run(graph, work, consume, title, fetch=fetch, keep=keep, **sharing)
+        if planes_stay:
+            cache.on_workers[self._name] = {task: own.pop() for task, own in zip(tasks, kept, strict=True)}
         if keeping:
             for task, (result, *rim) in zip(tasks, kept, strict=True):
                 labels[task] = Packed(Task(None, _whole, result), rim[0] if rim else b"")
+            if sharing["homes"]:  # a task that an idle worker took stays there
+                self._homes |= zip(tasks, homes_of_kept([own[0] for own in kept]), strict=True)
         return totals, labels
 
-    def plan(self, step: Pass, tasks: list[Box]) -> tuple[Graph, list[Task]]:
+    def _sharing(self, tasks: list[Box]) -> dict[str, Any]:
+        homes = [self._homes.get(task, "") for task in tasks] if self._homes else self.source.homes(tasks)
+        if not self._held:
+            return self.source.sharing | {"homes": homes}
+        longest = max(STRIP_BYTES // (self.source.pixels.pixel_bytes * self.layout.chunk**2), 1)
+        return {"longest": longest, "even": True, "homes": homes}
+
+    def plan(self, step: Pass, tasks: list[Box], *, with_planes: bool = False) -> tuple[Graph, list[Task]]:
         graph, windows = self._feed(step)
-        keeping = step.decoder.ready and not active_client() and 0 < self._planes_bytes < free_disk() / 4
-        work = self._run_and_keep if keeping else run_task
+        work: Callable[..., Any] = run_task
+        if with_planes:
+            work = partial(_run_with_planes, self.planes) if active_client() else self._run_and_keep
         return graph, [
             Task(None, work, step, windows(step.around(task)), task, self.last(step, task)) for task in tasks
         ]
@@ -107,10 +138,9 @@ class Passes:
     def _run_and_keep(
         self, step: Pass, windows: Windows, task: Box, packed: list[bytes]
     ) -> tuple[Totals, Packed]:
-        kept = np.full((self.planes, *task.shape), np.nan, np.float32)
-        result = run_task(step, windows, task, packed, kept)
-        self.certainties[task] = cache.to_disk(kept, self._planes_bytes // MOST_FILES)
-        return result
+        totals, labels, kept = _run_with_planes(self.planes, step, windows, task, packed)
+        self._certainties[task] = cache.to_disk(kept, self._planes_bytes // MOST_FILES)
+        return totals, labels
 
     def _feed(self, step: Pass) -> Feed:
         source, boxes = self.source, [step.around(task) for task in self.tasks]
@@ -119,8 +149,10 @@ class Passes:
         if self._held.keys() != set(boxes):
             graph, windows = source.feed()
             cuts = [Task(None, call, windows(box), box) for box in boxes]
-            kept = run(graph, cuts, lambda *_: None, "Reading", fetch=len, keep=[same], **source.sharing)
+            sharing = source.sharing | {"homes": homes_by_place(self.tasks, source.scene, striped=False)}
+            kept = run(graph, cuts, lambda *_: None, "Reading", fetch=len, keep=[same], **sharing)
             self._held = {box: held([Place(0, box)], own) for box, own in zip(boxes, kept, strict=True)}
+            self._homes = dict(zip(self.tasks, homes_of_kept([own for [own] in kept]), strict=True))
         return {}, self._held.__getitem__
 
     def last(self, step: Pass, task: Box) -> List:
@@ -140,6 +172,17 @@ class Passes:
 
     def _in_spool(self, spool: Spool) -> dict[Box, Packed]:
         return {task: spool.labels(self.number, task) for task in self.tasks}
+
+
+def _run_with_planes(
+    planes: int, step: Pass, windows: Windows, task: Box, packed: list[bytes]
+) -> tuple[Totals, Packed, np.ndarray]:
+    kept = np.full((planes, *task.shape), np.nan, np.float32)
+    return *run_task(step, windows, task, packed, kept), kept
+
+
+def _without_planes(result: tuple[Totals, Packed, np.ndarray]) -> tuple[Totals, Packed]:
+    return result[:2]
 
 
 def _whole(result: tuple[Totals, Packed]) -> bytes:

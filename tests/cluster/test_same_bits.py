@@ -18,7 +18,7 @@ from rasterio.windows import Window
 import geohmm
 from geohmm.box import Box
 from geohmm.choices import METHODS
-from geohmm.engine import chunks, passes
+from geohmm.engine import chunks, outcome, passes
 from geohmm.engine.cluster import compute_on
 from geohmm.engine.reading import Source
 from geohmm.io.raster.lazy import reader_of
@@ -54,6 +54,20 @@ def test_zarr_and_confidence_are_written_by_the_client(cluster, image, private):
         np.testing.assert_array_equal(confidence.read(1), expected.confidence)
 
 
+@pytest.mark.parametrize("options", [BRIEF, {"classes": 4, "chunks": 512}], ids=["icm", "bp"])
+def test_certainties_come_from_the_labelling_pass(cluster, image, private, monkeypatch, options):
+    expected = threaded(image, **options)
+    files = {name: private / f"{name}.tif" for name in ("confidence", "probabilities")}
+    with monkeypatch.context() as patch:
+        patch.delattr(outcome, "_decode_again")
+        result = geohmm.segment(image, reject=0.9, scheduler=cluster.address, **files, **options)
+    for name, path in files.items():
+        with rasterio.open(path) as written:
+            np.testing.assert_array_equal(written.read().squeeze(), getattr(expected, name))
+    np.testing.assert_array_equal(result.labels != expected.labels, expected.confidence < 0.9)
+    np.testing.assert_array_equal(result.confidence, expected.confidence)  # with the cluster gone
+
+
 @pytest.mark.parametrize("share", [0.25, 0])
 def test_a_persisted_scene_on_the_active_client(cluster, image, monkeypatch, caplog, share):
     monkeypatch.setattr(chunks, "PIXEL_SHARE", share)
@@ -85,6 +99,18 @@ def test_an_array_that_fits_is_computed_in_the_first_pass_only(cluster, image, t
     assert len(counts) > 3 and len(set(counts[1:])) == 1
 
 
+def test_held_pixels_stay_where_they_are_between_passes(cluster, image, monkeypatch):
+    def received():
+        logs = cluster.client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log))
+        return sum(transfer["total"] for log in logs.values() for transfer in log)
+
+    run, marks = passes.Passes.run, []
+    monkeypatch.setattr(passes.Passes, "run", lambda *given: (run(*given), marks.append(received()))[0])
+    scene = geohmm.open_scene(image) + 0
+    geohmm.segment(scene, scheduler=cluster.address, **ITERATING)
+    assert np.median(np.diff(marks[-4:])) < scene.nbytes / 100
+
+
 def test_workers_get_a_slow_block_once_between_them(cluster, image, tmp_path):
     tally, scene = tmp_path / "tally", geohmm.open_scene(image)
     reader = reader_of(scene.data)
@@ -105,14 +131,14 @@ def test_workers_get_a_slow_block_once_between_them(cluster, image, tmp_path):
     assert np.loadtxt(tally).sum() == scene[0].size
 
 
-def test_a_run_leaves_nothing_in_the_workers_memory(cluster, image):
+def test_a_run_leaves_nothing_in_the_workers_memory(cluster, image, private):
     def cached():
         from geohmm.engine.cache import cache
 
         return len(cache)
 
     with Client(cluster.address) as client:
-        result = geohmm.segment(image, **BRIEF)
+        result = geohmm.segment(image, confidence=private / "sure.tif", **BRIEF)
         wait_for(lambda: not any(client.has_what().values()) and not any(client.run(cached).values()), 20)
     assert bits(result) == bits(threaded(image, **BRIEF))
 
