@@ -14,7 +14,7 @@ from geohmm.box import Box
 from geohmm.engine.layout import Layout
 from geohmm.engine.passes import Passes
 from geohmm.engine.reading import Windows
-from geohmm.engine.runner import Graph, each_block
+from geohmm.engine.runner import Graph, visit_blocks
 from geohmm.engine.spool import Packed, Spool, pack, unpack
 from geohmm.engine.tiles import Pass, certainty, framed
 from geohmm.legend import NODATA, REJECTED
@@ -63,15 +63,12 @@ class Outcome:
 
 def spooled(labels: da.Array, layout: Layout, rim: int, title: str | None = None) -> dict[Box, Packed]:
     """Compute class indices into a spool of their own."""
-    spool, stored = Spool(), {}
-
-    def keep(slices: tuple[slice, ...], block: np.ndarray) -> None:
-        task = Box.at(*slices)
-        spool.put(0, task, pack(np.ascontiguousarray(block), rim))
-        stored[task] = spool.labels(0, task)
-
-    each_block(labels.rechunk(layout.chunk, method="tasks"), keep, title)
-    return stored
+    spool, tasks = Spool(), layout.scene.cut(layout.chunk)
+    blocks = labels.rechunk(layout.chunk, method="tasks")
+    visit_blocks(
+        blocks, pack, [(rim,)] * len(tasks), lambda at, packed: spool.put(0, tasks[at], packed), title
+    )
+    return {task: spool.labels(0, task) for task in tasks}
 
 
 def _lazy(

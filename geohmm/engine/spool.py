@@ -33,7 +33,7 @@ class Packed(NamedTuple):
 
 
 def pack(labels: np.ndarray, rim: int) -> Packed:
-    whole = compressed(labels)
+    whole = compressed(np.ascontiguousarray(labels))
     if not rim:
         return Packed(whole, b"")
     border = labels.copy()
