@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 from msgspec.structs import replace
 
+from geohmm.api.matching import FIELD
 from geohmm.api.prepared import Prepared
 from geohmm.errors import GeohmmError
 from geohmm.io.scene.bands import listed
@@ -36,7 +37,9 @@ def check_order(models: Sequence[Model], scene: Prepared) -> None:
             break
         best = best[orders[distances.argmin()]]
         distances = _mean_distances(models, sample[best[orders].T])
-    if distances[0] < min(given - CLOSER, np.log(models[0].familiar.radius)):
+    # A few fields may well look like other classes in reverse.
+    needed = max(CLOSER, (FIELD / np.isfinite(scene.windows.values).any(0).sum()) ** 0.5)
+    if distances[0] < min(given - needed, np.log(models[0].familiar.radius)):
         raise GeohmmError(
             "the scene's dates or bands seem to be in another order than the model's, as they fit it "
             f"much better with the bands as {listed(list(best + 1))}; put them in the order of "

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from geohmm.kernels import planes
 from geohmm.kernels.filters import contrast
-from geohmm.kernels.jit import kernel
+from geohmm.kernels.jit import helper, kernel
 from geohmm.kernels.lanes import WIDTH, as_floats, load, store, where
+from geohmm.kernels.posteriors import exponentiate, normalise
 from geohmm.kernels.vector_math import at_least, exp, transpose
 
 
@@ -27,72 +29,100 @@ def switch_probabilities(
                 store(out, (y, side, x), exp(log_switch * exp(at_least(distance * -edges, -30))))
 
 
-@kernel
-def chain(evidence: np.ndarray, switch: np.ndarray, messages: np.ndarray, carried: np.ndarray) -> None:
-    """Forward-backward along 32 chains (step, class, lane): what each step learns from all the others.
+def room_to_propagate(rows: int, classes: int, cols: int) -> tuple[np.ndarray, ...]:
+    """Messages and beliefs for the columns; evidence, messages, switches and beliefs for 32 rows; a block."""
+    down = (rows, classes, cols), (2, classes + 1, cols)
+    across = (cols, classes, WIDTH), (cols, classes, WIDTH), (cols, 1, WIDTH), (2, classes + 1, WIDTH)
+    return tuple(planes.empty(*shape) for shape in (*down, *across, (1, WIDTH, WIDTH)))
 
-    With probability `switch[t]`, step t draws its class afresh. A step without evidence cuts the chain.
+
+@kernel
+def propagate(
+    scores: np.ndarray, factor: float, bias: np.ndarray, switch: np.ndarray, room: tuple[np.ndarray, ...]
+) -> None:
+    """Replace `scores` by posteriors, after two rounds of passes along columns and then rows.
+
+    `factor` and `bias` are as in `exponentiate`. A tile is larger than a core's cache, so the passes are
+    folded into three sweeps. Down: the first round's messages from above. Up: its messages from below
+    and along rows, then the second round's from below. Down: the second round's others.
     """
-    steps, classes, _ = evidence.shape
-    for backward in range(2):
-        for k in range(classes):
-            store(carried, (k, 0), 0)
-        total = as_floats(0)
-        for i in range(steps):
-            t = steps - 1 - i if backward else i
-            fresh = load(switch, (min(t + backward, steps - 1), 0, 0))
-            stay = where(total > 0, (1 - fresh) / total, 0)
-            floor = where(total > 0, fresh, 1) * (1 / classes)
-            total = as_floats(0)
-            for k in range(classes):
-                message = load(carried, (k, 0)) * stay + floor
-                belief = message * load(evidence, (t, k, 0))
-                store(carried, (k, 0), belief)
-                total += belief
-                store(messages, (t, k, 0), message * load(messages, (t, k, 0)) if backward else message)
-
-
-@kernel
-def pass_columns(
-    likelihood: np.ndarray, switch: np.ndarray, messages: np.ndarray, informed: bool, room: np.ndarray
-) -> None:
-    """Replace the rows' `messages` (ignored unless `informed`) by the columns'."""
-    rows, classes, cols = likelihood.shape
-    evidence, found = room[0, :rows], room[1, :rows]
-    strip_switch = np.empty((rows, 1, WIDTH), np.float32)
-    for x in range(0, cols, WIDTH):
-        for y in range(rows):
-            store(strip_switch, (y, 0, 0), load(switch, (y, 0, x)))
-            for k in range(classes):
-                value = load(likelihood, (y, k, x))
-                store(evidence, (y, k, 0), value * load(messages, (y, k, x)) if informed else value)
-        chain(evidence, strip_switch, found, room[2, 0])
-        for y in range(rows):
-            for k in range(classes):
-                store(messages, (y, k, x), load(found, (y, k, 0)))
-
-
-@kernel
-def pass_rows(
-    likelihood: np.ndarray, switch: np.ndarray, messages: np.ndarray, last: bool, room: np.ndarray
-) -> None:
-    """Replace the columns' `messages` by the rows', or by the product of both if this pass is the `last`."""
-    rows, classes, cols = likelihood.shape
-    evidence, found = room[0, :cols], room[1, :cols]
-    strip_switch = np.empty((cols, 1, WIDTH), np.float32)
-    block = np.empty((WIDTH, WIDTH), np.float32)
+    rows, messages, beliefs = len(scores), room[0], room[1]
+    beliefs[:] = 0
+    for y in range(rows):
+        exponentiate(scores[y : y + 1], factor, bias)
+        _step(scores, y, switch, y, beliefs[0], messages, False)
+    beliefs[:] = 0
+    for top in range(rows - WIDTH, -1, -WIDTH):
+        for y in range(top + WIDTH - 1, top - 1, -1):
+            _step(scores, y, switch, min(y + 1, rows - 1), beliefs[0], messages, True)
+        _pass_rows(scores, switch, top, messages, True, room)
+        for y in range(top + WIDTH - 1, top - 1, -1):
+            _step(messages, y, switch, min(y + 1, rows - 1), beliefs[1], scores, True)
+    beliefs[:] = 0
     for top in range(0, rows, WIDTH):
+        for y in range(top, top + WIDTH):
+            _step(messages, y, switch, y, beliefs[0], scores, True)
+        _pass_rows(scores, switch, top, scores, False, room)
+        normalise(scores[top : top + WIDTH])
+
+
+@helper
+def _step(
+    evidence: np.ndarray,
+    t: int,
+    switch: np.ndarray,
+    link: int,
+    beliefs: np.ndarray,
+    out: np.ndarray,
+    times: bool,
+) -> None:
+    """Move chains (step, class, chain) on to step t. Their messages go to `out`, or multiply it.
+
+    With probability `switch[link]`, the step draws its class afresh. One without evidence cuts the chain.
+    `beliefs` (class + 1, chain) end with their sum.
+    """
+    _, classes, chains = evidence.shape
+    for x in range(0, chains, WIDTH):
+        fresh, total = load(switch, (link, 0, x)), load(beliefs, (classes, x))
+        stay = where(total > 0, (1 - fresh) / total, 0)
+        floor = where(total > 0, fresh, 1) * (1 / classes)
+        total = as_floats(0)
+        for k in range(classes):
+            message = load(beliefs, (k, x)) * stay + floor
+            belief = message * load(evidence, (t, k, x))
+            store(beliefs, (k, x), belief)
+            total += belief
+            store(out, (t, k, x), message * load(out, (t, k, x)) if times else message)
+        store(beliefs, (classes, x), total)
+
+
+@kernel
+def _pass_rows(
+    likelihood: np.ndarray,
+    switch: np.ndarray,
+    top: int,
+    out: np.ndarray,
+    informed: bool,
+    room: tuple[np.ndarray, ...],
+) -> None:
+    """For 32 rows, put likelihood x their messages in `out`, which if `informed` holds the columns'."""
+    _, classes, cols = likelihood.shape
+    evidence, found, links, beliefs, block = room[2:]
+    for x in range(0, cols, WIDTH):
+        transpose(switch, (2 * top + 1) * cols + x, 2 * cols, links, x * WIDTH, WIDTH)
+    for k in range(classes):
         for x in range(0, cols, WIDTH):
-            transpose(switch, (2 * top + 1) * cols + x, 2 * cols, strip_switch, x * WIDTH, WIDTH)
-        for k in range(classes):
-            for x in range(0, cols, WIDTH):
-                for y in range(top, top + WIDTH):
-                    store(block, (y - top, 0), load(likelihood, (y, k, x)) * load(messages, (y, k, x)))
-                transpose(block, 0, WIDTH, evidence, (x * classes + k) * WIDTH, classes * WIDTH)
-        chain(evidence, strip_switch, found, room[2, 0])
-        for k in range(classes):
-            for x in range(0, cols, WIDTH):
-                transpose(found, (x * classes + k) * WIDTH, classes * WIDTH, block, 0, WIDTH)
-                for y in range(top, top + WIDTH):
-                    value = load(block, (y - top, 0))
-                    store(messages, (y, k, x), value * load(messages, (y, k, x)) if last else value)
+            for y in range(top, top + WIDTH):
+                value = load(likelihood, (y, k, x))
+                store(block, (0, y - top, 0), value * load(out, (y, k, x)) if informed else value)
+            transpose(block, 0, WIDTH, evidence, (x * classes + k) * WIDTH, classes * WIDTH)
+    beliefs[:] = 0
+    forward, backward = beliefs[0], beliefs[1]
+    for t in range(cols):  # both ways at once, as each step waits for a division
+        _step(evidence, t, links, t, forward, found, 2 * t >= cols)
+        _step(evidence, cols - 1 - t, links, min(cols - t, cols - 1), backward, found, 2 * t >= cols)
+    for k in range(classes):
+        for x in range(0, cols, WIDTH):
+            transpose(found, (x * classes + k) * WIDTH, classes * WIDTH, block, 0, WIDTH)
+            for y in range(top, top + WIDTH):
+                store(out, (y, k, x), load(block, (0, y - top, 0)) * load(likelihood, (y, k, x)))

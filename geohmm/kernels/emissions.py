@@ -27,41 +27,44 @@ def elliptical(
     `whiten @ pixel + shift`, with `whiten` lower triangular; `constant` is the rest of its log density.
     """
     rows, bands, cols = values.shape
+    even = np.zeros((len(whiten), bands + bands % 2, bands + bands % 2 + 1), np.float32)
+    even[:, :bands, :bands], even[:, :bands, -1] = whiten, shift
+    distances, totals = np.empty((1, cols), np.float32), np.empty((1, cols), np.float32)
     for y in range(rows):
-        for x in range(0, cols, WIDTH):
-            first = load(values, (y, 0, x))
-            if not any_lane(first == first):
-                for k in range(len(starts) - 1):
-                    store(out, (y, k, x), np.nan)
-                continue
-            for k in range(len(starts) - 1):
-                peak, total = as_floats(0), as_floats(1)
-                for part in range(starts[k], starts[k + 1]):
-                    distance = as_floats(0)
-                    for i in range(0, bands - 1, 2):  # two rows at a time share their loads
-                        upper, lower = as_floats(shift[part, i]), as_floats(shift[part, i + 1])
-                        for j in range(i + 2):
-                            value = load(values, (y, j, x))
-                            upper += value * whiten[part, i, j]
-                            lower += value * whiten[part, i + 1, j]
-                        distance += upper * upper + lower * lower
-                    if bands % 2:
-                        last = as_floats(shift[part, bands - 1])
-                        for j in range(bands):
-                            last += load(values, (y, j, x)) * whiten[part, bands - 1, j]
-                        distance += last * last
-                    if tails:
-                        density = constant[part] - (tails + bands) / 2 * log(1 + distance * (1 / tails))
-                    else:
-                        density = constant[part] - 0.5 * distance
-                    if part == starts[k]:
-                        peak = density
-                    else:
+        for k in range(len(starts) - 1):
+            for part in range(starts[k], starts[k + 1]):
+                # Short loops over the row keep many pixels in flight; one long loop would wait on each.
+                for x in range(0, cols, WIDTH):
+                    store(distances, (0, x), _squared_distance(values, y, x, even, part))
+                for x in range(0, cols, WIDTH):
+                    distance = load(distances, (0, x))
+                    fall = (tails + bands) / 2 * log(1 + distance * (1 / tails)) if tails else 0.5 * distance
+                    density, total = constant[part] - fall, as_floats(1)
+                    if part > starts[k]:
+                        peak, total = load(out, (y, k, x)), load(totals, (0, x))
                         higher = density > peak
                         ratio = exp(at_least(where(higher, peak - density, density - peak), -80))
                         total = where(higher, total * ratio + 1, total + ratio)
-                        peak = where(higher, density, peak)
-                store(out, (y, k, x), peak + log(total) if starts[k + 1] - starts[k] > 1 else peak)
+                        density = where(higher, density, peak)
+                    store(totals, (0, x), total)
+                    store(out, (y, k, x), density)
+            for x in range(0, cols * (starts[k + 1] - starts[k] > 1), WIDTH):
+                store(out, (y, k, x), load(out, (y, k, x)) + log(load(totals, (0, x))))
+
+
+@helper
+def _squared_distance(values: np.ndarray, y: int, x: int, matrices: np.ndarray, part: int) -> Any:
+    """Of `matrices[part] @ (pixel, 1)`, a lower triangle with an even side, in blocks of 2 x 2."""
+    bands, side = values.shape[1], matrices.shape[1]
+    distance = load(values, (y, 0, x)) * 0
+    for i in range(0, side if any_lane(distance == distance) else 0, 2):
+        upper, lower = as_floats(matrices[part, i, side]), as_floats(matrices[part, i + 1, side])
+        for j in range(0, i + 2, 2):
+            one, two = load(values, (y, j, x)), load(values, (y, min(j + 1, bands - 1), x))
+            upper += one * matrices[part, i, j] + two * matrices[part, i, j + 1]
+            lower += one * matrices[part, i + 1, j] + two * matrices[part, i + 1, j + 1]
+        distance += upper * upper + lower * lower
+    return distance
 
 
 @kernel

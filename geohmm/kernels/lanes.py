@@ -16,6 +16,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from geohmm.kernels.jit import intrinsic
 
 WIDTH = 32  # two to four registers: enough independent work to hide the latency of a multiply-add
+BLOCK = 16  # the side of a transpose in registers
 
 
 class Lanes(types.Type):
@@ -161,24 +162,23 @@ def binary_exponent(_typing: Any, value: Any) -> Any:
 
 
 @intrinsic
-def transpose_eight(
+def transpose_block(
     _typing: Any, source: Any, start: Any, step: Any, target: Any, target_start: Any, target_step: Any
 ) -> Any:
-    """Transpose 8 x 8 floats. Each side is an array, a flat offset and the distance between its rows."""
-    row = ir.VectorType(ir.FloatType(), 8)
-    zips = [
-        ir.VectorType(ir.IntType(32), 8)([first + i // 2 + 8 * (i % 2) for i in range(8)]) for first in (0, 4)
-    ]
+    """Transpose a block of floats. Each side is an array, a flat offset and the step between its rows."""
+    row = ir.VectorType(ir.FloatType(), BLOCK)
+    half, places = BLOCK // 2, ir.VectorType(ir.IntType(32), BLOCK)
+    zips = [places([first + i // 2 + BLOCK * (i % 2) for i in range(BLOCK)]) for first in (0, half)]
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def rows_of(kind: Any, array: Any, first: Any, distance: Any) -> list[Any]:
             data = context.make_array(kind)(context, builder, array).data
-            offsets = [builder.add(first, builder.mul(distance, first.type(i))) for i in range(8)]
+            offsets = [builder.add(first, builder.mul(distance, first.type(i))) for i in range(BLOCK)]
             return [builder.bitcast(builder.gep(data, [offset]), row.as_pointer()) for offset in offsets]
 
         rows = [builder.load(address, align=4) for address in rows_of(source, *args[:3])]
-        for _ in range(3):  # three perfect shuffles are a transpose
-            rows = [builder.shuffle_vector(rows[i], rows[i + 4], half) for i in range(4) for half in zips]
+        for _ in range(half.bit_length()):  # so many perfect shuffles are a transpose
+            rows = [builder.shuffle_vector(rows[i], rows[i + half], own) for i in range(half) for own in zips]
         for values, address in zip(rows, rows_of(target, *args[3:]), strict=True):
             builder.store(values, address, align=4)
 

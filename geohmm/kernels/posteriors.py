@@ -27,17 +27,17 @@ def exponentiate(scores: np.ndarray, factor: float, bias: np.ndarray) -> None:
 
 
 @kernel
-def normalise(likelihood: np.ndarray, prior: np.ndarray) -> None:
-    """Replace `prior` by the posterior."""
-    rows, classes, cols = likelihood.shape
+def normalise(beliefs: np.ndarray) -> None:
+    """Make each pixel's values add up to 1, unless they are all 0."""
+    rows, classes, cols = beliefs.shape
     for y in range(rows):
         for x in range(0, cols, WIDTH):
             total = as_floats(0)
             for k in range(classes):
-                total += load(likelihood, (y, k, x)) * load(prior, (y, k, x))
+                total += load(beliefs, (y, k, x))
             scale = where(total > 0, 1 / total, 0)
             for k in range(classes):
-                store(prior, (y, k, x), load(likelihood, (y, k, x)) * load(prior, (y, k, x)) * scale)
+                store(beliefs, (y, k, x), load(beliefs, (y, k, x)) * scale)
 
 
 @kernel

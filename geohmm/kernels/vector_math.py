@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from geohmm.kernels.jit import helper
-from geohmm.kernels.lanes import WIDTH, binary_exponent, power_of_two, transpose_eight, where
+from geohmm.kernels.lanes import BLOCK, WIDTH, binary_exponent, power_of_two, transpose_block, where
 
 LN2 = float(np.log(2))
 ROUNDER = 1.5 * 2**23  # adding this to a float32 drops its fraction
@@ -45,9 +45,9 @@ def log(x: Any) -> Any:
 def transpose(
     source: np.ndarray, start: int, step: int, target: np.ndarray, target_start: int, target_step: int
 ) -> None:
-    """Transpose 32 x 32 floats; the arguments are those of `transpose_eight`."""
-    for block in range(WIDTH * WIDTH // 64):
-        i, j = block // (WIDTH // 8) * 8, block % (WIDTH // 8) * 8
-        transpose_eight(
+    """Transpose 32 x 32 floats; the arguments are those of `transpose_block`."""
+    for block in range((WIDTH // BLOCK) ** 2):
+        i, j = block // (WIDTH // BLOCK) * BLOCK, block % (WIDTH // BLOCK) * BLOCK
+        transpose_block(
             source, start + i * step + j, step, target, target_start + j * target_step + i, target_step
         )

@@ -4,21 +4,18 @@ import numpy as np
 
 from geohmm.choices import BpOptions
 from geohmm.kernels import planes
-from geohmm.kernels.bp import pass_columns, pass_rows, switch_probabilities
+from geohmm.kernels.bp import propagate, room_to_propagate, switch_probabilities
 from geohmm.kernels.counts import count_pairs
-from geohmm.kernels.lanes import WIDTH
-from geohmm.kernels.posteriors import exponentiate, normalise
 from geohmm.methods.decoder import Context, Decoded, Decoder, Tile
 from geohmm.model.features.filters import neighbour_steps
 from geohmm.model.totals import Totals, exact
 
-ROUNDS = 2
 EVIDENCE = 0.4  # the weight of a log-likelihood at strength 1; neighbours' noise is not independent
 EDGES = 0.3  # how fast a switch becomes free as two neighbours' spectra part
 RAREST_SWITCH = 1e-3
-# Up to a strength, the halo that kept seams under 0.005% of a radar scene with 15 similar classes.
+# Up to a strength, the halo that kept seams under 0.01% of a radar scene with 15 similar classes.
 # With the ring and the denoising filter, each makes a tile a whole number of vectors wide.
-HALOS = (1, 43), (2, 59), (4, 91)
+HALOS = (1, 27), (4, 43), (8, 91)
 
 
 class BeliefPropagation(Decoder):
@@ -40,16 +37,12 @@ class BeliefPropagation(Decoder):
         # More smoothing lightens the evidence; less, once that has its full weight, cheapens a switch.
         strength = self.settings.smoothing * self.model.strength / EVIDENCE
         weight = 1 / max(strength, 1)
-        exponentiate(scores, weight, self.log_priors * np.float32(weight))
         log_switch = float(np.log(np.clip(self.context["switch"], RAREST_SWITCH, 1))) * min(strength, 1)
         switch, band_weights = planes.empty(rows, 2, cols), 1 / self.context["noise"].clip(1e-9)
         switch_probabilities(tile.spectra.values, band_weights.astype(np.float32), log_switch, EDGES, switch)
-        messages, room = planes.empty(*scores.shape), planes.empty(3, max(rows, cols), classes, WIDTH)
-        for number in range(ROUNDS):
-            pass_columns(scores, switch, messages, number > 0, room)
-            pass_rows(scores, switch, messages, number == ROUNDS - 1, room)
-        normalise(scores, messages)
-        return messages
+        room = room_to_propagate(rows, classes, cols)
+        propagate(scores, weight, self.log_priors * np.float32(weight), switch, room)
+        return scores
 
     def count(self, tile: Tile, decoded: Decoded) -> dict[str, np.ndarray]:
         counts = {"pairs": count_pairs(decoded.labels, tile.core, self.classes)[:-1, :-1]}

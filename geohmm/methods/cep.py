@@ -27,8 +27,8 @@ class Cep(Mesh):
             for mirror in MIRRORS:
                 prior *= self._prior(planes.copy(scores[mirror]))[mirror]
             np.sqrt(prior, out=prior)
-        normalise(scores, prior)
-        return prior
+        normalise(np.multiply(scores, prior, out=scores))
+        return scores
 
     def _prior(self, likelihood: np.ndarray) -> np.ndarray:
         prior = planes.empty(*likelihood.shape)

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from geohmm.choices import METHODS
-from geohmm.kernels import planes
 from geohmm.kernels.counts import Core
 from geohmm.kernels.posteriors import best_class, exponentiate, normalise
 from geohmm.legend import NODATA
@@ -71,10 +70,8 @@ class Decoder:
     def posterior(self, tile: Tile, scores: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
         """Class probabilities as planes; `labels` are the final ones."""
         exponentiate(scores, 1.0, self.log_priors)
-        posterior = planes.empty(*scores.shape)
-        posterior[:] = 1
-        normalise(scores, posterior)
-        return posterior
+        normalise(scores)
+        return scores
 
     def count(self, tile: Tile, decoded: Decoded) -> dict[str, np.ndarray]:
         """What the cell adds to the totals that `learn` takes."""

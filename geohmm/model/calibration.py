@@ -17,14 +17,6 @@ SPREAD = 0.8  # the standard deviation of the priors on log temperature and log 
 WRONG_LABELS = 0.01  # the share that losses allow for, so that a few of them cannot decide a fit
 
 
-def calibrated(probabilities: np.ndarray, temperature: float) -> np.ndarray:
-    """Probabilities (class, ...) to the power 1 / temperature, normalised."""
-    if temperature == 1:
-        return probabilities
-    powers = probabilities ** np.float32(1 / temperature)
-    return powers / powers.sum(0)
-
-
 def with_own_evidence(
     posterior: np.ndarray, scores: np.ndarray, priors: np.ndarray, own_weight: float, temperature: float
 ) -> np.ndarray:

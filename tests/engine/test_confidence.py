@@ -10,7 +10,6 @@ from geohmm.engine import outcome
 from geohmm.kernels import planes
 from geohmm.kernels.confidence import certainties
 from geohmm.legend import NODATA
-from geohmm.model.calibration import calibrated
 from tests.scenes import fields, patches
 
 IMAGE, TRUTH, _ = fields((130, 170), bands=3, holes=0.02)
@@ -25,7 +24,8 @@ def test_the_kernel_agrees_with_numpy(temperature):
     labels, out = rng.integers(0, 5, (9, 64), np.uint8), planes.empty(9, 6, 64)
     labels[3, 10:40] = NODATA
     certainties(planes.copy(expected.transpose(1, 0, 2)), 1 / temperature, labels, out)
-    expected = np.where(labels == NODATA, np.nan, calibrated(expected.astype(float), temperature))
+    powers = expected.astype(float) ** (1 / temperature)
+    expected = np.where(labels == NODATA, np.nan, powers / powers.sum(0))
     np.testing.assert_allclose(out[:, 1:].transpose(1, 0, 2), expected, rtol=2e-5, atol=1e-30)
     np.testing.assert_array_equal(out[:, 0], np.take_along_axis(out, 1 + labels[:, None] % 5, 1)[:, 0])
 

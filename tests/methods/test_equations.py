@@ -186,7 +186,7 @@ def test_bp_matches_plain_message_passing_on_a_grid(shape, classes, smoothing):
     likelihood = np.nan_to_num(softmax(log_likelihoods(image, means) / max(strength, 1), -1))
     contrasts = [np.nan_to_num((np.diff(image, axis=axis) ** 2 / [[[2]], [[3]]]).mean(0)) for axis in (1, 2)]
     switches = [0.04 ** (min(strength, 1) * np.exp(-bp.EDGES * contrast)) for contrast in contrasts]
-    expected = plain.loopy_posteriors(likelihood, *switches, bp.ROUNDS)
+    expected = plain.loopy_posteriors(likelihood, *switches, 2)
     found = geohmm.segment(image, model=model).probabilities.values.transpose(1, 2, 0)
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
