@@ -6,7 +6,7 @@ from math import sqrt
 from dask.task_spec import Task
 
 from geohmm.box import Box
-from geohmm.engine.runner import active_client
+from geohmm.engine.runner import ask
 
 
 def homes_by_place(boxes: Sequence[Box], scene: Box, *, striped: bool) -> list[str]:
@@ -14,7 +14,7 @@ def homes_by_place(boxes: Sequence[Box], scene: Box, *, striped: bool) -> list[s
 
     Parts are near to square, as the blocks along their borders are needed on both sides.
     """
-    threads = client.nthreads() if (client := active_client()) else {}
+    threads = ask(lambda client: client.nthreads())
     seats = [worker for worker in sorted(threads) for _ in range(threads[worker])]
     height, width = scene.shape
     tiers = height if striped else max(round(sqrt(len(threads) * height / width)), 1)
@@ -29,7 +29,6 @@ def homes_by_place(boxes: Sequence[Box], scene: Box, *, striped: bool) -> list[s
 
 def homes_of_kept(kept: Sequence[Task]) -> list[str]:
     """The worker that holds each of the results that `run` has kept; "" if it has just been lost."""
-    client, futures = active_client(), [task.args[0] for task in kept]
-    assert client
-    holders = client.who_has(futures)
+    futures = [task.args[0] for task in kept]
+    holders = ask(lambda client: client.who_has(futures))
     return [min(holders[future.key], default="") for future in futures]

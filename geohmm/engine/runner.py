@@ -47,6 +47,16 @@ def active_client() -> "Client | None":
         return None
 
 
+def ask(question: "Callable[[Client], dict[Any, Any]]") -> dict[Any, Any]:
+    """The active cluster's answer; an empty one on threads."""
+    if not (client := active_client()):
+        return {}
+    from geohmm.engine.workers import cluster_errors
+
+    with cluster_errors(client):
+        return question(client)
+
+
 def cluster_memory() -> int:
     """The bytes that the active cluster's workers may use together; 0 on threads."""
     if not (client := active_client()):
@@ -56,9 +66,10 @@ def cluster_memory() -> int:
 
 def spare_disk() -> int:
     """The free bytes where results wait: here, or on a cluster whose workers spill past a memory limit."""
-    if not (client := active_client()):
+    if not active_client():
         return free_disk()
-    return sum(client.run(free_disk, on_error="ignore").values()) if cluster_memory() else 0
+    free = ask(lambda client: client.run(free_disk, on_error="ignore"))
+    return sum(free.values()) if cluster_memory() else 0
 
 
 def run(

@@ -8,6 +8,7 @@ from operator import getitem
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+import dask
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.optimization import cull
 from dask.task_spec import List, Task, TaskRef
@@ -135,14 +136,16 @@ def _submit(
         for key, part in zip(wanted[-1], parts, strict=True):
             layer.setdefault(key, Task(key, _each, part, TaskRef(whole)))
     layer |= cull(graph, [key for key in inputs if key in graph])[0]
-    # Dask would hash a plain dict, pixels and all.
     placed = {key: layer.pop(key) for key in homes}
     layers = {
         name: MaterializedLayer(layer),
         f"placed-{name}": MaterializedLayer(placed, {"workers": homes.get, "allow_other_workers": True}),
     }
+    # Dask would hash a plain dict, pixels and all.
     layered = HighLevelGraph(layers, {key: set() for key in layers})
-    futures = client.get(layered, wanted, sync=False, fifo_timeout=0)
+    # A wave carries labels or pixels on purpose, and is bounded.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+        futures = client.get(layered, wanted, sync=False, fifo_timeout=0)
     return dict(zip(strips, futures, strict=True))
 
 

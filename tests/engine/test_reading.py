@@ -238,7 +238,7 @@ def test_strips_take_every_task_once_and_give_every_thread_work(count, threads, 
 def test_homes_share_a_scene_evenly_with_short_borders(workers, striped, most):
     scene, threads = Box.of((80 * 64, 80 * 64)), {f"worker {number}": 1 for number in range(workers)}
     tasks = scene.cut(64)
-    with mock.patch.object(homes, "active_client", lambda: mock.Mock(nthreads=lambda: threads)):
+    with mock.patch.object(homes, "ask", return_value=threads):
         found = homes.homes_by_place(tasks, scene, striped=striped)
         assert homes.homes_by_place(tasks[77:99], scene, striped=striped) == found[77:99]
     assert set(Counter(found).values()) == {len(tasks) // workers}
