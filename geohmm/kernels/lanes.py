@@ -122,6 +122,23 @@ def any_lane(_typing: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def highest_lane(_typing: Any, value: Any) -> Any:
+    """The first lane with the largest value. None may be NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        peaks = args[0]
+        for step in range(WIDTH.bit_length() - 1):
+            others = builder.shuffle_vector(
+                peaks, peaks, _INTEGERS([i ^ WIDTH >> 1 + step for i in range(WIDTH)])
+            )
+            peaks = builder.select(builder.fcmp_ordered(">", peaks, others), peaks, others)
+        bits = builder.bitcast(builder.fcmp_unordered("==", args[0], peaks), ir.IntType(WIDTH))
+        return builder.cttz(bits, ir.IntType(1)(1))
+
+    return types.int32(FLOATS), emit
+
+
+@intrinsic
 def is_nan(_typing: Any, value: Any) -> Any:
     return MASK(FLOATS), lambda _context, builder, _signature, args: builder.fcmp_unordered(
         "uno", *args, *args

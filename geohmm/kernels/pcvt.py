@@ -4,57 +4,91 @@ Here the label of a pixel without data is the number of classes, and `log_transi
 index on each axis for it.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import WIDTH, load, store
+from geohmm.kernels.lanes import WIDTH, highest_lane, load, store
+
+# A key holds a regret, in fixed point, above an index. One integer minimum then gives the least regret
+# and its place, with no branch to mispredict.
+INDEX_BITS, UNIT, LARGEST = 18, 2.0**20, 1e5
+INDEX = 2**INDEX_BITS - 1
+NONE = 2**61
+
+
+class Search(NamedTuple):
+    """Room to rank labellings. A change gives one pixel another class than its best, at some regret."""
+
+    keys: np.ndarray  # of the changes that are not yet in `ordered`
+    pixels: np.ndarray  # of each change
+    classes: np.ndarray
+    ordered: np.ndarray  # keys, from the least regret
+    regrets: np.ndarray  # of each labelling
+    parents: np.ndarray  # the labelling that each one adds a change to
+    changes: np.ndarray  # that change
+    upcoming: np.ndarray  # the place in `ordered` of the next change to add to each labelling
+    offers: np.ndarray  # the key of the labelling that this would make
 
 
 @helper
-def _highest(values: np.ndarray, count: int) -> int:
-    best, peak = 0, values[0]
-    for i in range(1, count):
-        best = i if values[i] > peak else best
-        peak = max(peak, values[i])
-    return best
+def search_room(size: int) -> Search:
+    """For up to `size` changes or labellings."""
+    room = np.zeros((9, size + 1), np.int64)
+    return Search(room[0], room[1], room[2], room[3], room[4], room[5], room[6], room[7], room[8])
 
 
-@kernel
-def best_superstates(merit: np.ndarray, states: np.ndarray, parents: np.ndarray, sums: np.ndarray) -> int:
-    """Fill `states` (pixel, rank) with the labellings of highest total `merit` (pixel, class), best first.
+@helper
+def _least(keys: np.ndarray, count: int) -> Any:
+    least = NONE
+    for i in range(count):
+        least = min(least, keys[i])
+    return least
 
-    Returns their number. The best labellings of the first i + 1 pixels extend those of the first i,
-    so each pixel merges one sorted list per class. `parents` and `sums` are scratch arrays.
+
+@helper
+def best_superstates(merit: np.ndarray, pixels: int, states: np.ndarray, d: int, search: Search) -> int:
+    """Fill `states[d]` (pixel, rank) with the labellings of highest total `merit` (pixel, class), best first.
+
+    Returns their number. Each is an earlier one with a further change, of more regret than those it has.
     """
-    pixels, classes = merit.shape
-    wanted = states.shape[1]
-    heads = parents[pixels]
-    found = 1
-    sums[0, 0] = 0
+    keys, ordered, upcoming, offers = search.keys, search.ordered, search.upcoming, search.offers
+    count = 0
     for i in range(pixels):
-        before, after, offers = sums[i % 2], sums[1 - i % 2], sums[2]
-        options = 0
-        for k in range(classes):
-            heads[k] = 0
-            offers[k] = before[0] + merit[i, k]
-            options += merit[i, k] > -np.inf
-        extended = min(wanted, found * options)
-        for rank in range(extended):
-            best = _highest(offers, classes)
-            after[rank], states[i, rank], parents[i, rank] = offers[best], best, heads[best]
-            heads[best] += 1
-            offers[best] = before[heads[best]] + merit[i, best] if heads[best] < found else -np.inf
-        found = extended
-    chosen = parents[pixels + 1]
-    for rank in range(found):
-        heads[rank] = rank
-    for i in range(pixels - 1, -1, -1):
-        for rank in range(found):
-            chosen[rank] = states[i, heads[rank]]
-            heads[rank] = parents[i, heads[rank]]
-        for rank in range(found):
-            states[i, rank] = chosen[rank]
-    return found
+        best, peak = 0, merit[i, 0]
+        for k in range(1, merit.shape[1]):
+            best, peak = k if merit[i, k] > peak else best, max(peak, merit[i, k])
+        states[d, i, :] = best
+        for k in range(merit.shape[1]):
+            keys[count] = int(min(peak - merit[i, k], LARGEST) * UNIT) << INDEX_BITS | count
+            search.pixels[count], search.classes[count] = i, k
+            count += (k != best) & (merit[i, k] > -np.inf)
+    known, parent, upcoming[0], search.regrets[0] = 0, 0, 0, 0
+    for found in range(1, states.shape[2]):
+        for rank in parent, found - 1:
+            place = upcoming[rank]
+            while True:
+                if place == known:
+                    ordered[known] = _least(keys, count)
+                    keys[ordered[known] & INDEX] = NONE
+                    known += 1
+                i = search.pixels[ordered[place] & INDEX]
+                if ordered[place] == NONE or states[d, i, rank] == states[d, i, 0]:
+                    break
+                place += 1
+            upcoming[rank], offers[rank] = place, search.regrets[rank] + (ordered[place] & ~INDEX) | rank
+        offer = _least(offers, found)
+        if offer == NONE:
+            return found
+        parent = offer & INDEX
+        change = ordered[upcoming[parent]] & INDEX
+        for i in range(pixels):
+            states[d, i, found] = states[d, i, parent]
+        states[d, search.pixels[change], found] = search.classes[change]
+        search.regrets[found], search.parents[found], search.changes[found] = offer - parent, parent, change
+        upcoming[found] = upcoming[parent] = upcoming[parent] + 1
+    return states.shape[2]
 
 
 @kernel
@@ -68,21 +102,21 @@ def decode_blocks(
     labels: np.ndarray,
 ) -> None:
     """Decode each box (top, bottom, left, right), of at most `side`, given the `last` labels around it."""
-    classes = scores.shape[1]
-    lanes = -(-paths // WIDTH) * WIDTH
+    classes, table = scores.shape[1], log_transitions.ravel()
+    lanes, search = -(-paths // WIDTH) * WIDTH, search_room(max(paths, side * (classes + 1)))
     states = np.zeros((2 * side, side, paths), np.uint8)
     came_from = np.zeros((2 * side, paths), np.int32)
-    parents = np.zeros((side + 2, max(paths, classes + 1)), np.int32)
-    sums = np.zeros((3, max(paths, classes + 1)), np.float64)
-    merit = np.empty((side, classes + 1), np.float64)
-    steps = np.zeros((side, classes + 1, lanes), np.float32)
-    needed = np.zeros(classes + 1, np.bool_)
-    totals = np.zeros((2, lanes), np.float32)
-    arrivals = np.zeros(lanes, np.float32)
+    merit = np.empty((side, classes + 1), np.float32)
+    rows = np.zeros(
+        (side, paths), np.uint32
+    )  # of `table`, for each pixel and superstate of the last diagonal
+    arrivals = np.zeros((paths, lanes), np.float32)  # (superstate, the one before): the best path's score
+    steps = np.zeros((paths, lanes), np.float32)  # what a single change adds to those
+    single = np.zeros(len(search.keys), np.int64)  # each change's row in `steps`
+    totals = np.zeros(lanes, np.float32)
     for top, bottom, left, right in boxes:
         diagonals = bottom - top + right - left - 1
-        found = 1
-        totals[0, 0] = 0
+        found, totals[0] = 1, 0
         for d in range(diagonals):
             first, stop = max(0, d - (right - left) + 1), min(d + 1, bottom - top)
             earlier = max(0, d - (right - left))
@@ -93,29 +127,38 @@ def decode_blocks(
                     context = log_transitions[last[y, x - 1], last[y - 1, x], k]
                     merit[i, k] = -np.inf if absent else scores[y, k, x] + context
                 merit[i, classes] = 0 if absent else -np.inf
-            sources, found = found, best_superstates(merit[: stop - first], states[d], parents, sums)
+            sources, found = found, best_superstates(merit, stop - first, states, d, search)
+
+            # The best superstate's own log-likelihood is in every path, and is left out.
+            for source in range(lanes):
+                arrivals[0, source] = totals[source] if source < sources else -np.inf
             for i in range(stop - first):
-                y, x = top + first + i, left + d - first - i
-                for rank in range(found):
-                    needed[states[d, i, rank]] = True
-                for k in range(classes + 1):
-                    if not needed[k]:
-                        continue
-                    needed[k] = False
-                    own = scores[y, k, x] if k < classes else np.float32(0)
-                    for rank in range(sources):
-                        beside = states[d - 1, first + i - earlier, rank] if x > left else last[y, x - 1]
-                        above = states[d - 1, first + i - earlier - 1, rank] if y > top else last[y - 1, x]
-                        steps[i, k, rank] = own + log_transitions[beside, above, k]
+                y, x, best = top + first + i, left + d - first - i, states[d, i, 0]
+                for source in range(sources):
+                    beside = states[d - 1, first + i - earlier, source] if x > left else last[y, x - 1]
+                    above = states[d - 1, first + i - earlier - 1, source] if y > top else last[y - 1, x]
+                    rows[i, source] = (beside * (classes + 1) + above) * (classes + 1)
+                    arrivals[0, source] += table[rows[i, source] + best]
+            for rank in range(1, found):
+                if search.parents[rank] == 0:
+                    change = search.changes[rank]
+                    i, k, single[change] = search.pixels[change], np.uint8(search.classes[change]), rank
+                    y, x, best = top + first + i, left + d - first - i, states[d, i, 0]
+                    own = scores[y, k, x] - scores[y, best, x]
+                    for source in range(sources):
+                        steps[rank, source] = own + table[rows[i, source] + k] - table[rows[i, source] + best]
             for rank in range(found):
+                totals[rank] = -np.inf
                 for lane in range(0, sources, WIDTH):
-                    total = load(totals, (d % 2, lane))
-                    for i in range(stop - first):
-                        total += load(steps, (i, np.intp(states[d, i, rank]), lane))
-                    store(arrivals, (lane,), total)
-                came_from[d, rank] = _highest(arrivals, sources)
-                totals[1 - d % 2, rank] = arrivals[came_from[d, rank]]
-        rank = _highest(totals[diagonals % 2], found)
+                    reached = load(arrivals, (search.parents[rank], lane))
+                    reached += load(steps, (single[search.changes[rank]] if rank else 0, lane))
+                    store(arrivals, (rank, lane), reached)
+                    source = lane + highest_lane(reached)
+                    if arrivals[rank, source] > totals[rank]:
+                        totals[rank], came_from[d, rank] = arrivals[rank, source], source
+        rank = 0
+        for other in range(found):
+            rank = other if totals[other] > totals[rank] else rank
         for d in range(diagonals - 1, -1, -1):
             first = max(0, d - (right - left) + 1)
             for row in range(first, min(d + 1, bottom - top)):

@@ -1,6 +1,7 @@
 """Path-constrained Viterbi training (Baumgartner et al. 2016, algorithm 1), block by block."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class Pcvt(Mesh, Sweeper):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.reach = self.cell_multiple = self.settings.block
-        self.sweeps_per_pass = min(max(40 // self.reach, 1), 8)
+        self.sweeps_per_pass = min(max(80 // self.reach, 1), 10)
 
     @cached_property
     def _log_transitions(self) -> np.ndarray:
@@ -38,14 +39,17 @@ class Pcvt(Mesh, Sweeper):
         boxes = np.stack(np.broadcast_arrays(down[:-1, None], down[1:, None], across[:-1], across[1:]), -1)
         labels = np.minimum(labels, self.classes)
         changed, side = labels < self.classes, min(self.reach, max(labels.shape))
-        for _ in sweeps:
+        top, bottom, left, right = tile.core
+        # A change travels down and right, one block a sweep. Counts look one pixel further than the core.
+        away = np.maximum(top - boxes[..., 1], left - boxes[..., 3]) // self.reach
+        away[(boxes[..., 0] > bottom) | (boxes[..., 2] > right)] = len(sweeps)
+        for remaining in reversed(range(len(sweeps))):
             # A block whose surroundings and own labels stayed as they were would come out the same again.
-            due = np.logical_or.reduceat(np.logical_or.reduceat(changed, down[:-1], 0), across[:-1], 1)
+            due = boxes[(away <= remaining) & _any_in(changed, down, across)]
             before = labels.copy()
-            if due.any():
-                decode_blocks(
-                    scores, before, self._log_transitions, boxes[due], side, self.settings.paths, labels
-                )
+            if not len(due):
+                break
+            decode_blocks(scores, before, self._log_transitions, due, side, self.settings.paths, labels)
             changed = labels != before
             changed[1:] |= changed[:-1]
             changed[:, 1:] |= changed[:, :-1]
@@ -62,3 +66,9 @@ class Pcvt(Mesh, Sweeper):
         # The pixel is also the left neighbour of one pixel and the upper neighbour of another.
         scores[1:, :, :-1] += self._log_transitions[:-1, labels[:-1, 1:], labels[1:, 1:]].transpose(1, 0, 2)
         scores[:-1, :, 1:] += self._log_transitions[labels[1:, :-1], :-1, labels[1:, 1:]].transpose(0, 2, 1)
+
+
+def _any_in(marked: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """For each block between these edges, whether it has a marked pixel."""
+    rows = np.array([marked[start:stop].any(0) for start, stop in pairwise(down)])
+    return np.logical_or.reduceat(rows, across[:-1], 1)

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numba
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -9,7 +10,7 @@ from scipy.special import softmax
 
 import geohmm
 from geohmm.kernels.counts import STEPS, count_pairs, count_patterns
-from geohmm.kernels.pcvt import best_superstates
+from geohmm.kernels.pcvt import best_superstates, search_room
 from geohmm.kernels.planes import RING
 from geohmm.methods import bp
 from geohmm.methods.icm import estimate_beta
@@ -147,15 +148,20 @@ def test_pcvt_with_all_superstates_is_the_map_labelling(shape, classes):
         np.testing.assert_array_equal(labels_after(image, model, 1), expected)
 
 
+@numba.njit
+def ranked_superstates(merit, states):
+    return best_superstates(merit, len(merit), states, 0, search_room(70))
+
+
 @pytest.mark.parametrize(("pixels", "classes", "wanted"), [(1, 3, 5), (4, 3, 10), (6, 2, 64), (5, 4, 40)])
 def test_best_superstates_are_those_of_brute_force(pixels, classes, wanted):
     merit = np.random.default_rng(pixels).normal(size=(pixels, classes))
-    states = np.zeros((pixels, wanted), np.uint8)
-    found = best_superstates(merit, states, np.zeros((pixels + 2, 70), np.int32), np.zeros((3, 70)))
+    states = np.zeros((1, pixels, wanted), np.uint8)
+    found = ranked_superstates(merit, states)
     ranked = sorted(
         itertools.product(range(classes), repeat=pixels), key=lambda s: -merit[range(pixels), s].sum()
     )
-    assert list(map(tuple, states[:, :found].T)) == ranked[:wanted]
+    assert list(map(tuple, states[0, :, :found].T)) == ranked[:wanted]
 
 
 @pytest.mark.parametrize("shape", [(1, 7), (7, 1)])
