@@ -26,6 +26,7 @@ from geohmm.engine.cluster import check_workers, compute_on
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output
 from geohmm.io.maps.write import check_raster_output, to_raster
+from geohmm.io.raster.ahead import reading_ahead, stop_reading_ahead
 from geohmm.io.raster.file import absolute
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.handles import close_files
@@ -74,6 +75,7 @@ def segment(input: Any, output: PathLike | None = None, **options: Any) -> Resul
         stack.callback(close_files)
         opened = open_input(input, settings, saved)
         _check_outputs(output, opened, settings)
+        stack.enter_context(reading_ahead(pixel_files(opened), options))
         source, pool = settings.source, None
         if source.train is not None:
             grid, seed = Grid.of(opened), settings.fitting.seed
@@ -87,6 +89,7 @@ def segment(input: Any, output: PathLike | None = None, **options: Any) -> Resul
             )
         labelled = pool.labelled if pool and pool.sources else None
         scene = Prepared(settle_fill(opened, labelled, saved.familiar.ground if saved else ()), settings)
+        stop_reading_ahead()
         stack.enter_context(compute_on(running.threads, running.workers, running.scheduler))
         check_workers(scene.source.pixels, pixel_files(scene.scene))
         result = map_scene(scene, _begin(scene, decoding, saved, pool), pool)

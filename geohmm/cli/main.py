@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import os
 import sys
 
 import click
@@ -46,7 +47,7 @@ class Commands(click.Group):
 def main() -> None:
     """Label maps and crop areas from satellite scenes."""
     # Imports make a million objects that live to the end; searching them for cycles took a fifth of start-up.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     log = logging.getLogger("geohmm")
     log.setLevel(logging.INFO)
@@ -58,6 +59,7 @@ def main() -> None:
 def program() -> None:
     """`main` in a process of its own, whose signals and stderr it may take over."""
     guard_console()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # runs use one, and the others spin during imports
     stop_on_signals()
     # What goes wrong on a cluster reaches the user as one line of ours.
     logging.getLogger("distributed").addHandler(logging.NullHandler())

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import geohmm
 from geohmm.cli.options import declared, given, inputs_argument, output_option, verbosity_options
 from geohmm.options import FITTING, SECTIONS
 
@@ -38,9 +39,7 @@ def segment(inputs: tuple[str, ...], **options: Any) -> None:
       geohmm segment 2024/*.tif -o crops.tif --train fields.gpkg --field crop
       geohmm segment LC08_L2SP_229082/ -o clusters.tif --classes 6
     """
-    import geohmm
-
-    geohmm.segment(inputs, **given(options))
+    _run("segment", inputs, given(options))
 
 
 @click.command(cls=Grouped)
@@ -55,6 +54,11 @@ def fit(inputs: tuple[str, ...], **options: Any) -> None:
     Example:
       geohmm fit scene.tif -o model.json --train fields.gpkg --field crop
     """
-    import geohmm
+    _run("fit", inputs, given(options))
 
-    geohmm.fit(inputs, **given(options))
+
+def _run(function: str, inputs: tuple[str, ...], options: dict[str, Any]) -> None:
+    from geohmm.io.raster.ahead import reading_ahead
+
+    with reading_ahead(inputs, options):  # before the slow imports
+        getattr(geohmm, function)(inputs, **options)

@@ -92,7 +92,7 @@ def _decode_again(
 ) -> np.ndarray:
     known, labels = step.last_labels(task, packed)
     out = np.full((*wanted.shape, *task.shape), np.nan, np.float32)
-    for cell in task.cut(step.layout.cell):
+    for cell in step.cells(task):
         if (labels[cell.within(known).slices] != NODATA).any():
             tile = step.tile(windows, cell)
             around = framed(tile, known, labels, step.around(cell))

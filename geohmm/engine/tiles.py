@@ -59,6 +59,12 @@ class Pass:
     def halo(self) -> int:
         return self.decoder.halo(len(self.sweeps)) + self.model.features.reach
 
+    def cells(self, task: Box) -> list[Box]:
+        """Where the halo is narrow they are halved, as whole tiles of two threads overflow a shared cache."""
+        side = self.layout.cell
+        halved = not self.decoder.sweeps_per_pass and 8 * self.halo < side
+        return [cell & task for cell in task.grid_boxes(side // 2 if halved else side, side)]
+
     def around(self, box: Box) -> Box:
         return box if self.isolated else box.grown(self.halo) & self.layout.scene
 
@@ -87,7 +93,7 @@ def run_task(
     """`kept` (plane, y, x) is for the task's first few planes of `certainty`."""
     last = step.last_labels(task, packed) if packed else None
     labels, totals = np.full(task.shape, NODATA, np.uint8), Totals()
-    for cell in task.cut(step.layout.cell):
+    for cell in step.cells(task):
         tile, place = step.tile(windows, cell), cell.within(task).slices
         if tile.spectra.valid[Box(*tile.core).slices].any():
             start = framed(tile, *last, step.around(cell)) if last and step.decoder.sweeps_per_pass else None

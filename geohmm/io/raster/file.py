@@ -19,6 +19,7 @@ from geohmm.box import Box
 from geohmm.engine.blocks import Place, cut
 from geohmm.engine.cache import Block, Room, cache
 from geohmm.errors import GeohmmError
+from geohmm.io.raster.ahead import decoded_ahead
 from geohmm.io.raster.gdal import File, is_remote, is_virtual, local_path, stamp
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.one_strip import OneStrip
@@ -91,6 +92,8 @@ class Raster:
         return self._decoded(indexes, window, out)
 
     def _decoded(self, indexes: list[int], box: Box, out: np.ndarray | None = None) -> np.ndarray:
+        if (values := decoded_ahead(self.file.path, indexes, box, out)) is not None:
+            return values
         window = Window.from_slices(*box.slices)
         return self.file.use(lambda dataset: dataset.read(indexes, window=window, out=out))
 
