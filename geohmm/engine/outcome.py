@@ -18,6 +18,7 @@ from geohmm.engine.runner import Graph, visit_blocks
 from geohmm.engine.spool import Packed, Spool, pack, unpack
 from geohmm.engine.tiles import Pass, certainty, framed
 from geohmm.legend import NODATA, REJECTED
+from geohmm.methods.decoder import Decoded
 
 
 @dataclass(frozen=True)
@@ -96,5 +97,6 @@ def _decode_again(
         if (labels[cell.within(known).slices] != NODATA).any():
             tile = step.tile(windows, cell)
             around = framed(tile, known, labels, step.around(cell))
-            out[..., *cell.within(task).slices] = certainty(step, tile, around)[wanted]
+            scores = step.model.emission.scores(tile.spectra)
+            out[..., *cell.within(task).slices] = certainty(step, tile, scores, Decoded(around))[wanted]
     return out

@@ -97,22 +97,26 @@ def run_task(
         tile, place = step.tile(windows, cell), cell.within(task).slices
         if tile.spectra.valid[Box(*tile.core).slices].any():
             start = framed(tile, *last, step.around(cell)) if last and step.decoder.sweeps_per_pass else None
-            decoded = step.decoder.decode(tile, step.model.emission.scores(tile.spectra), start, step.sweeps)
+            scores = step.model.emission.scores(tile.spectra)
+            decoded = step.decoder.decode(
+                tile, scores if kept is None else planes.copy(scores), start, step.sweeps
+            )
             if kept is not None:
-                kept[:, *place] = certainty(step, tile, decoded.labels, decoded.posterior)[: len(kept)]
+                kept[:, *place] = certainty(step, tile, scores, decoded)[: len(kept)]
             labels[place] = _counted(step, tile, cell, decoded, last, totals)
     return totals, pack(labels, step.rim())
 
 
-def certainty(step: Pass, tile: Tile, labels: np.ndarray, posterior: np.ndarray | None = None) -> np.ndarray:
+def certainty(step: Pass, tile: Tile, scores: np.ndarray, decoded: Decoded) -> np.ndarray:
     """(1 + class, y, x) of the cell: the calibrated probability of its labels, and then of each class."""
+    labels, _, posterior = decoded
     if posterior is None:
-        posterior = step.decoder.posterior(tile, step.model.emission.scores(tile.spectra), labels)
+        posterior = step.decoder.posterior(tile, planes.copy(scores), labels)
     top, bottom, left, right = tile.core
     out = planes.empty(bottom - top, 1 + posterior.shape[1], posterior.shape[2])
     model, posterior, power = step.model, posterior[top:bottom], 1 / step.model.temperature
     if model.own_weight:
-        scores = model.emission.scores(tile.spectra)[top:bottom]
+        scores = scores[top:bottom]
         posterior = with_own_evidence(posterior, scores, model.priors, model.own_weight, model.temperature)
     certainties(posterior, 1.0 if model.own_weight else power, labels[top:bottom], out)
     return out.transpose(1, 0, 2)[..., left:right]

@@ -77,17 +77,17 @@ def add_local_prior(scores: np.ndarray, labels: np.ndarray, out: np.ndarray) -> 
     # Such a window is the mean of four of 8 x 8. `eights` is a running count over rows y - 3 to y + 4.
     eights = np.zeros((classes, cols), np.uint8)
     columns = np.zeros((classes, cols + 2 * WIDTH), np.uint8)
-    for y in range(rows):
+    for y in range(-4, rows):
         for k in range(classes):
             for x in range(0, cols, WIDTH):
                 earlier = later = load(eights, (k, x))
-                if y + 4 < rows:  # the first four rows are the tile's ring, and count for nothing
+                if y + 4 < rows:
                     later += as_bytes(load(labels, (y + 4, x)) == k)
                 if y >= 4:
                     later -= as_bytes(load(labels, (y - 4, x)) == k)
                 store(eights, (k, x), later)
                 store(columns, (k, WIDTH + x), earlier + later)
-        for k in range(classes):
+        for k in range(classes if y >= 0 else 0):
             for x in range(WIDTH, cols + WIDTH, WIDTH):
                 inner = as_bytes(0)
                 for column in range(x - 3, x + 4):

@@ -8,6 +8,7 @@ from geohmm.choices import LocalPosteriorOptions
 from geohmm.kernels import planes
 from geohmm.kernels.counts import STEPS, count_pairs
 from geohmm.kernels.icm import add_local_prior, add_neighbour_evidence, conditional_modes
+from geohmm.kernels.planes import RING
 from geohmm.kernels.posteriors import best_class, exponentiate
 from geohmm.methods.decoder import Context, Decoded, Sweeper, Tile
 from geohmm.model.totals import Totals
@@ -37,12 +38,16 @@ class LocalPosterior(Sweeper):
         local = planes.empty(*scores.shape)
         early = self._with_neighbours(scores) if sweeps[0] < EARLY_SWEEPS else scores
         for number in sweeps:
-            before = labels.copy()
-            add_local_prior(early if number < EARLY_SWEEPS else scores, labels, local)
+            before, margin = labels.copy(), self.halo(sweeps.stop - number) + RING
+            rows = slice(top := max(tile.core[0] - margin, 0), tile.core[1] + margin)  # that still matter
+            add_local_prior((early if number < EARLY_SWEEPS else scores)[rows], labels[rows], local[rows])
             if number < EARLY_SWEEPS:
-                labels = best_class(local, -np.inf)
+                labels[rows] = best_class(local[rows], -np.inf)
             else:
-                conditional_modes(local, labels, self._log_pairs(), self.neighbours, tile.origin, False)
+                origin = tile.origin[0] + top, tile.origin[1]
+                conditional_modes(
+                    local[rows], labels[rows], self._log_pairs(), self.neighbours, origin, False
+                )
         return Decoded(labels, before)
 
     def _with_neighbours(self, scores: np.ndarray) -> np.ndarray:
