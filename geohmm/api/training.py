@@ -8,6 +8,7 @@ import numpy as np
 
 from geohmm.api.matching import matching
 from geohmm.api.prepared import Prepared
+from geohmm.box import Box
 from geohmm.errors import GeohmmError
 from geohmm.io.scene.bands import listed
 from geohmm.kernels.planes import RING
@@ -79,7 +80,11 @@ def of_pixels(function: Callable[..., Any], stored: np.ndarray, rows: np.ndarray
 
 def of_tile(steps: Any, storage: Storage, stored: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> Any:
     """(pixel, plane), and then the roughness of complete pixels if the steps measure it."""
-    spectra, rows, cols = steps.spectra(stored, storage), rows + RING, cols + RING
+    block = Box.of(stored.shape[1:])
+    box = Box(rows.min(), rows.max() + 1, cols.min(), cols.max() + 1) if len(rows) else Box.of((1, 1))
+    box = box.grown(steps.reach) & block
+    spectra = steps.spectra(stored[:, *box.slices], storage)
+    rows, cols = rows - box.top + RING, cols - box.left + RING
     values = spectra.values[rows, :, cols]
     if spectra.roughness is None:
         return values

@@ -57,9 +57,9 @@ class Convert(Step, tag="convert"):
         return planes if self.weights.shape in {(planes, 5), (planes, 9)} else None
 
 
-def median_roughness(roughness: np.ndarray) -> float | None:
-    """None if no pixel has a neighbour."""
-    few = roughness.ravel()[::7]
+def median_roughness(roughness: np.ndarray | None) -> float | None:
+    """None unless some pixel has one."""
+    few = np.array([]) if roughness is None else roughness.ravel()[::7]
     return float(np.nanmedian(few)) if np.isfinite(few).any() else None
 
 
