@@ -142,7 +142,7 @@ def decode_blocks(
             for rank in range(1, found):
                 if search.parents[rank] == 0:
                     change = search.changes[rank]
-                    i, k, single[change] = search.pixels[change], np.uint8(search.classes[change]), rank
+                    i, k, single[change] = search.pixels[change], search.classes[change], rank
                     y, x, best = top + first + i, left + d - first - i, states[d, i, 0]
                     own = scores[y, k, x] - scores[y, best, x]
                     for source in range(sources):

@@ -13,7 +13,7 @@ from geohmm.model.totals import Totals, exact
 EVIDENCE = 0.4  # the weight of a log-likelihood at strength 1; neighbours' noise is not independent
 EDGES = 0.3  # how fast a switch becomes free as two neighbours' spectra part
 RAREST_SWITCH = 1e-3
-# Up to a strength, the halo that kept seams under 0.01% of a radar scene with 15 similar classes.
+# Up to a strength, the halo that kept seams under 0.015% of a radar scene with 15 similar classes.
 # With the ring and the denoising filter, each makes a tile a whole number of vectors wide.
 HALOS = (1, 27), (4, 43), (8, 91)
 
