@@ -20,6 +20,7 @@ from geohmm.model.features.filters import median_roughness
 from geohmm.model.features.season import Fill, Project, Projector
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.model import Model
+from geohmm.model.spectra import Spectra
 
 MOST_UNKNOWN = 1 / 3  # of the ground that the model knew in its own scene
 ROUGHNESS_SHIFT = 0.25  # in logs; well within the spread of one class
@@ -73,19 +74,18 @@ def _fitting(model: Model, scene: Prepared) -> tuple[Model, Prepared]:
             filler = features.step(Fill).on(model.bands, observed, scene.storage)
             tell_uncovered(filler, scene)
             planes = scene.projected(Projector(filler, features.step(Project)))
-        shares.append(unknown_share(candidate, planes))
+        windows = planes.spectra(features)
+        shares.append(unknown_share(candidate.density, candidate.familiar.radius, windows))
         if shares[-1] - model.familiar.unknown <= MOST_UNKNOWN * (1 - model.familiar.unknown):
             tell_unknown(shares[-1])
-            return _for_roughness(candidate, planes), planes
+            return _for_roughness(candidate, windows), planes
     raise GeohmmError(f"{min(shares):.0%} of the scene resembles no class of the model; {REMEDY}")
 
 
-def _for_roughness(model: Model, scene: Prepared) -> Model:
+def _for_roughness(model: Model, windows: Spectra) -> Model:
     """Another sensor or resampling changes the roughness of every class, so spectra alone must do."""
-    if (usual := model.features.usual_roughness) is None:
-        return model
-    found = median_roughness(model.features.spectra(scene.windows.values, scene.storage).roughness)
-    alike = found is not None and abs(found - usual) < ROUGHNESS_SHIFT
+    usual, found = model.features.usual_roughness, median_roughness(windows.roughness)
+    alike = usual is not None and found is not None and abs(found - usual) < ROUGHNESS_SHIFT
     return model if alike else model.but(features=model.features.without_roughness())
 
 

@@ -112,9 +112,8 @@ def clustered(scene: Prepared, decoding: AnyDecoding) -> Beginning:
         rows, weights = start.pixels.values, np.eye(len(start.legend))[start.pixels.classes]
         labels = FirstLabels(init, start.legend.values)
     else:
-        spectra = features.spectra(scene.windows.values, scene.storage)
         how = init or decoder_class(decoding.method).start
-        rows, weights = first_clusters(spectra, features, how, wanted, settings.fitting.seed)
+        rows, weights = first_clusters(scene.spectra(features), features, how, wanted, settings.fitting.seed)
     legend = Legend.of(range(1, weights.shape[1] + 1))
     model = Model(
         legend=legend,
@@ -194,15 +193,11 @@ def _filtered(features: Features, scene: Prepared, *, by_default: bool, measurin
     """With the filter that the options choose; `by_default` says whether to denoise if they are silent."""
     method = scene.settings.method
     if method.domain_conversion:
-        spectra, classes = (
-            features.spectra(scene.windows.values, scene.storage),
-            scene.settings.source.classes,
-        )
+        spectra, classes = scene.spectra(features), scene.settings.source.classes
         wanted, seed = classes if isinstance(classes, int) else None, scene.settings.fitting.seed
         return features.then(fit_conversion(spectra, features, method.neighbours or 4, wanted, seed))
     if by_default if method.denoise is None else method.denoise:
-        spectra = features.spectra(scene.windows.values, scene.storage)
-        return features.then(Denoise.fit(spectra, measuring=measuring))
+        return features.then(Denoise.fit(scene.spectra(features), measuring=measuring))
     return features
 
 

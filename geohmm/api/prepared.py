@@ -19,8 +19,10 @@ from geohmm.io.scene.open import pixels_of
 from geohmm.model.bands import Bands, Storage
 from geohmm.model.calendar import calendar_of, is_season, with_dates_by_gaps
 from geohmm.model.familiar import band_groups, clear_pixels
+from geohmm.model.features.features import Features
 from geohmm.model.features.season import Projector
 from geohmm.model.radiometry import Radiometry
+from geohmm.model.spectra import Spectra
 
 SAMPLE_PIXELS, SAMPLE_VALUES = 50_000, 2_000_000
 
@@ -77,6 +79,10 @@ class Prepared:
         groups = band_groups(self.calendar if is_season(self.bands) else self.bands, self.bands)
         pixels = (clear_pixels(self.sample, group) for group in groups)
         return tuple(None if own is None else Radiometry.fit(own) for own in pixels)
+
+    def spectra(self, features: Features) -> Spectra:
+        """The windows, as a model with these features sees them."""
+        return features.spectra(self.windows.values, self.storage)
 
     def forget_windows(self) -> None:
         """A season's stored windows would take as much memory as the passes over its planes."""

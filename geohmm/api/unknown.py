@@ -56,14 +56,14 @@ def familiar(
     ground: tuple[float, ...],
 ) -> Familiar:
     """What the model keeps of its scene. Without a trained `radius`, the windows give it."""
-    limit = Familiar(max(radius or MARGIN * _reach(nearest(model.density, _windows(model, planes))), 2.0))
-    unknown = unknown_share(model.but(familiar=limit), planes)
-    return Familiar(limit.radius, unknown, radiometry, ground)
+    windows = planes.spectra(model.features)
+    radius = max(radius or MARGIN * _reach(nearest(model.density, windows)), 2.0)
+    return Familiar(radius, unknown_share(model.density, radius, windows), radiometry, ground)
 
 
-def unknown_share(model: Model, planes: Prepared) -> float:
-    """The share of the scene's windows that resembles no class."""
-    unknown = Deviations(*model.density.moments()).unknown(_windows(model, planes), model.familiar.radius)
+def unknown_share(density: Density, radius: float, windows: Spectra) -> float:
+    """The share of the pixels that resembles no class."""
+    unknown = Deviations(*density.moments()).unknown(windows, radius)
     return float(np.nansum(unknown) / max(np.isfinite(unknown).sum(), 1))
 
 
@@ -108,7 +108,3 @@ def _unknown_in(model: Model, storage: Storage, layout: Layout, windows: Windows
 
 def _rejected(labels: np.ndarray, blob: np.ndarray) -> np.ndarray:
     return np.where(unpack(blob.item(), labels.shape, bool) & (labels != NODATA), REJECTED, labels)
-
-
-def _windows(model: Model, planes: Prepared) -> Spectra:
-    return model.features.spectra(planes.windows.values, planes.storage)

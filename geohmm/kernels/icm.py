@@ -4,6 +4,7 @@ import numpy as np
 
 from geohmm.kernels.jit import helper, kernel
 from geohmm.kernels.lanes import WIDTH, any_lane, as_bytes, as_floats, load, store, where
+from geohmm.kernels.posteriors import exponentiate
 from geohmm.kernels.vector_math import at_least, log
 from geohmm.legend import NODATA
 
@@ -101,24 +102,30 @@ def add_local_prior(scores: np.ndarray, labels: np.ndarray, out: np.ndarray) -> 
 
 @kernel
 def add_neighbour_evidence(
-    likelihood: np.ndarray, pairs: np.ndarray, steps: np.ndarray, scores: np.ndarray
+    scores: np.ndarray, pairs: np.ndarray, steps: np.ndarray, room: np.ndarray, out: np.ndarray
 ) -> None:
-    """Add, for each neighbour i, `log sum_m pairs[k, m] likelihood_i[m]` to the score of class k."""
-    rows, classes, cols = likelihood.shape
-    evidence = np.empty((classes, WIDTH), np.float32)
-    for y in range(rows):  # in place: likelihood[k] becomes log sum_m pairs[k, m] likelihood[m]
-        for x in range(0, cols, WIDTH):
-            for k in range(classes):
-                mixed = as_floats(0)
-                for m in range(classes):
-                    mixed += load(likelihood, (y, m, x)) * pairs[k, m]
-                store(evidence, (k, 0), where(mixed > 0, log(mixed), 0))
-            for k in range(classes):
-                store(likelihood, (y, k, x), load(evidence, (k, 0)))
-    for y in range(2, rows - 2):
+    """`out` = scores + `log sum_m pairs[k, m] likelihood_i[m]` for each neighbour i and class k."""
+    rows, classes, cols = scores.shape
+    likelihood, evidence, no_bias = (
+        room[:1],
+        room[1:4],
+        np.zeros(classes, np.float32),
+    )  # of three rows in turn
+    out[0] = out[-1] = np.nan
+    for y in range(rows):
         for k in range(classes):
             for x in range(0, cols, WIDTH):
-                score = load(scores, (y, k, x))
+                store(likelihood, (0, k, x), load(scores, (y, k, x)))
+        exponentiate(likelihood, 1.0, no_bias)
+        for k in range(classes):
+            for x in range(0, cols, WIDTH):
+                mixed = as_floats(0)
+                for m in range(classes):
+                    mixed += load(likelihood, (0, m, x)) * pairs[k, m]
+                store(evidence, (y % 3, k, x), where(mixed > 0, log(mixed), 0))
+        for k in range(classes if y > 1 else 0):
+            for x in range(0, cols, WIDTH):
+                score = load(scores, (y - 1, k, x))
                 for i in range(len(steps)):
-                    score += load(likelihood, (y + steps[i, 0], k, x + steps[i, 1]))
-                store(scores, (y, k, x), score)
+                    score += load(evidence, ((y - 1 + steps[i, 0]) % 3, k, x + steps[i, 1]))
+                store(out, (y - 1, k, x), score)

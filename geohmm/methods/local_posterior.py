@@ -8,12 +8,13 @@ from geohmm.choices import LocalPosteriorOptions
 from geohmm.kernels import planes
 from geohmm.kernels.counts import STEPS, count_pairs
 from geohmm.kernels.icm import add_local_prior, add_neighbour_evidence, conditional_modes
-from geohmm.kernels.planes import RING
-from geohmm.kernels.posteriors import best_class, exponentiate
+from geohmm.kernels.posteriors import best_class
 from geohmm.methods.decoder import Context, Decoded, Sweeper, Tile
+from geohmm.model.model import Model
 from geohmm.model.totals import Totals
 
 EARLY_SWEEPS = 3
+PRIOR_REACH = 4
 PSEUDO_COUNT = 1.0
 
 
@@ -26,35 +27,41 @@ class LocalPosterior(Sweeper):
     settings: LocalPosteriorOptions
     parameters = ("pairs",)
     start: ClassVar[str] = "kmeans"
-    reach = 7  # four for the local prior, which is fixed during a sweep, and three for the later colours
     sweeps_per_pass = 10
     warm_up = EARLY_SWEEPS
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        # The local prior is fixed during a sweep, but later colours see the earlier ones' new labels.
+        self.reach = PRIOR_REACH + (1 if self.neighbours == 4 else 3)
 
     @property
     def neighbours(self) -> int:
         return self.settings.neighbours or 4
 
+    def halo(self, sweeps: int) -> int:
+        return self.reach * sweeps + PRIOR_REACH  # the posterior takes a local prior of the final labels
+
     def sweep(self, tile: Tile, scores: np.ndarray, labels: np.ndarray, sweeps: range) -> Decoded:
         local = planes.empty(*scores.shape)
-        early = self._with_neighbours(scores) if sweeps[0] < EARLY_SWEEPS else scores
+        early = self._with_neighbours(scores, local) if sweeps[0] < EARLY_SWEEPS else scores
         for number in sweeps:
-            before, margin = labels.copy(), self.halo(sweeps.stop - number) + RING
+            before, margin = labels.copy(), self.halo(sweeps.stop - number)
             rows = slice(top := max(tile.core[0] - margin, 0), tile.core[1] + margin)  # that still matter
-            add_local_prior((early if number < EARLY_SWEEPS else scores)[rows], labels[rows], local[rows])
             if number < EARLY_SWEEPS:
+                add_local_prior(early[rows], labels[rows], local[rows])
                 labels[rows] = best_class(local[rows], -np.inf)
             else:
+                add_local_prior(scores[rows], labels[rows], local[rows])
                 origin = tile.origin[0] + top, tile.origin[1]
                 conditional_modes(
                     local[rows], labels[rows], self._log_pairs(), self.neighbours, origin, False
                 )
         return Decoded(labels, before)
 
-    def _with_neighbours(self, scores: np.ndarray) -> np.ndarray:
-        likelihood, weighted = planes.copy(scores), planes.copy(scores)
-        exponentiate(likelihood, 1.0, np.zeros(self.classes, np.float32))
-        pairs = self.context["pairs"].astype(np.float32)
-        add_neighbour_evidence(likelihood, pairs, STEPS[: self.neighbours], weighted)
+    def _with_neighbours(self, scores: np.ndarray, room: np.ndarray) -> np.ndarray:
+        weighted, pairs = planes.empty(*scores.shape), self.context["pairs"].astype(np.float32)
+        add_neighbour_evidence(scores, pairs, STEPS[: self.neighbours], room, weighted)
         return weighted
 
     def _log_pairs(self) -> np.ndarray:
