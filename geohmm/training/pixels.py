@@ -16,6 +16,7 @@ BLOCK = 256
 PIXELS_PER_CLASS = 12_000
 VALUES_PER_CLASS = 400_000
 MOST_SCORES = 3_000_000  # validation keeps one for each pixel and class
+WHOLE_FIELD = 100  # pixels, past which a field is worth no more to validation
 BLOCKS_PER_CLASS = 40  # pixels of one place are much alike, so a class needs many places
 
 
@@ -118,10 +119,18 @@ def _read_block(
 
 
 def _richest(source: Source, labelled: Labelled, classes: int) -> list[Box]:
-    """The windows with most labelled pixels, where rare classes count for more."""
+    """The windows with most labelled fields, where rare classes count for more.
+
+    Those with most pixels would show only large fields, which any amount of smoothing suits.
+    """
+
+    def fields_of(at: np.ndarray) -> np.ndarray:
+        _, first, sizes = np.unique(labelled.patches[at], return_index=True, return_counts=True)
+        return np.bincount(labelled.classes[at[first]], np.minimum(sizes, WHOLE_FIELD), classes)
+
     members = labelled.by_box(WINDOW, source.scene)
     boxes = list(members)
-    offers = np.array([np.bincount(labelled.classes[members[box]], minlength=classes) for box in boxes])
+    offers = np.array([fields_of(members[box]) for box in boxes])
     have = np.zeros(classes)
     chosen: list[int] = []
     for _ in range(min(capacity(len(source.pixels.array)), len(boxes))):

@@ -1,5 +1,6 @@
 """The prior that counts fields, the network, and validation on whole fields."""
 
+import dask.array as da
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -9,6 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 import geohmm
 from geohmm.box import Box
+from geohmm.engine.pixels import Pixels
+from geohmm.engine.reading import Source
 from geohmm.engine.sample import WindowSample
 from geohmm.kernels.planes import from_rows
 from geohmm.model.bands import Bands
@@ -19,6 +22,7 @@ from geohmm.model.emissions.network import Network
 from geohmm.model.features.axes import fit_discriminants
 from geohmm.model.spectra import Spectra
 from geohmm.training.groups import groups_of, reach_of
+from geohmm.training.pixels import Labelled, read_labelled
 from geohmm.training.strays import without_strays
 
 SIDE = 12
@@ -208,3 +212,14 @@ def test_adapting_is_taken_up_where_a_few_points_describe_the_classes_badly():
         for adapt in (False, True)
     ]
     assert errors[1] < 0.7 * errors[0]
+
+
+def test_validation_sees_small_fields_though_large_ones_have_more_pixels():
+    """The upper half's windows are one field each, and the lower half's have four of 12 x 12 pixels."""
+    rows, cols = np.indices((1024, 1280)).reshape(2, -1)
+    small = (rows >= 512) & (rows % 64 < 12) & (cols % 64 < 12)
+    fields = np.where(rows < 512, rows // 128 * 10 + cols // 128, 100 + rows // 64 * 20 + cols // 64)
+    labelled = Labelled(rows, cols, fields % 2, fields).take((rows < 512) | small)
+    source = Source(Pixels(da.zeros((1, 1024, 1280), dtype=np.float32), np.full(1, np.nan)))
+    _, windows = read_labelled(source, labelled, 2, lambda stored, y, x: stored[:, y, x].T, seed=0)
+    assert len(windows.boxes) == 32 and min(box.top for box in windows.boxes) >= 512
