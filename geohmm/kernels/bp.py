@@ -55,14 +55,14 @@ def propagate(
     for top in range(rows - WIDTH, -1, -WIDTH):
         for y in range(top + WIDTH - 1, top - 1, -1):
             _step(scores, y, switch, min(y + 1, rows - 1), beliefs[0], messages, True)
-        _pass_rows(scores, switch, top, messages, True, room)
+        _pass_rows(scores, switch, top, messages, np.bool_(True), room)  # a literal would compile it twice
         for y in range(top + WIDTH - 1, top - 1, -1):
             _step(messages, y, switch, min(y + 1, rows - 1), beliefs[1], scores, True)
     beliefs[:] = 0
     for top in range(0, rows, WIDTH):
         for y in range(top, top + WIDTH):
             _step(messages, y, switch, y, beliefs[0], scores, True)
-        _pass_rows(scores, switch, top, scores, False, room)
+        _pass_rows(scores, switch, top, scores, np.bool_(False), room)
         normalise(scores[top : top + WIDTH])
 
 

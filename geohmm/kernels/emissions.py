@@ -28,7 +28,11 @@ def elliptical(
     """
     rows, bands, cols = values.shape
     even = np.zeros((len(whiten), bands + bands % 2, bands + bands % 2 + 1), np.float32)
-    even[:, :bands, :bands], even[:, :bands, -1] = whiten, shift
+    for part in range(len(whiten)):  # assigning whole arrays would take seconds more to compile
+        for i in range(bands):
+            even[part, i, -1] = shift[part, i]
+            for j in range(i + 1):
+                even[part, i, j] = whiten[part, i, j]
     distances, totals = np.empty((1, cols), np.float32), np.empty((1, cols), np.float32)
     for y in range(rows):
         for k in range(len(starts) - 1):

@@ -58,7 +58,7 @@ def rate(work, pixels, repeats=7):
 
 def sweep_rate(image, model):
     spectra = model.features.spectra(image, Storage(np.ones(6), np.zeros(6), np.zeros(6)))
-    tile, decoder = Tile(spectra, (0, 0), (0, 0, 0, 0)), decoder_of(model)
+    tile, decoder = Tile(spectra, (0, 0), (0, len(image[0]), 0, len(image[0]))), decoder_of(model)
     return rate(
         lambda: decoder.decode(tile, model.emission.scores(spectra), None, range(3, 4)), image[0].size
     )
