@@ -21,7 +21,8 @@ def test_each_chunk_is_decoded_once_and_by_itself(tmp_path, monkeypatch, request
     coords |= {"y": 9000.0 - 30 * np.arange(90), "x": 30.0 * np.arange(70)}
     dataset = xr.DataArray(values, coords, ("time", "band", "y", "x")).to_dataset(name="image")
     if suffix == "nc":
-        dataset.to_netcdf(tmp_path / "a.nc", encoding={"image": {"chunksizes": chunks, "zlib": True}})
+        encoding = {"image": {"chunksizes": chunks, "zlib": True}}
+        dataset.to_netcdf(tmp_path / "a.nc", engine="h5netcdf", encoding=encoding)
     else:
         dataset.to_zarr(tmp_path / "a.zarr", encoding={"image": {"chunks": chunks}}, consolidated=False)
     loads, load = Counter(), array.ArrayRaster._load

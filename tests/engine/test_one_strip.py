@@ -60,7 +60,7 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, codec):
         Raster.open(path).read([1], slice(0, 9), slice(0, 9))
 
 
-@pytest.mark.parametrize("place", [0.2, 0.5, 0.99])
+@pytest.mark.parametrize("place", np.linspace(0.1, 0.99, 20).round(3))
 def test_a_changed_byte_in_a_deflated_strip_is_refused(tmp_path, place):
     written(path := tmp_path / "a.tif")
     content = bytearray(path.read_bytes())

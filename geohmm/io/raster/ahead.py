@@ -51,6 +51,7 @@ def reading_ahead(inputs: Iterable[str], options: Mapping[str, Any]) -> Iterator
             stop.set()
             reader.join()
             _decoded.clear()
+            cache.clear()  # it holds the last temporary file
             _stops.remove(stop)
 
 

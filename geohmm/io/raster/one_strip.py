@@ -114,17 +114,22 @@ class OneStrip:
         inflater = IgzipDecompressor(DECOMP_ZLIB)
         with Path(self.file.path).open("rb") as file:
             file.seek(offset)
+
+            def inflated(most: int) -> bytes:
+                given = file.read(SLAB_BYTES // 4) if inflater.needs_input else b""
+                piece = inflater.decompress(given, most)
+                if not (given or piece or inflater.eof or file.peek(1)):
+                    raise EOFError
+                return piece
+
             for box in boxes:
                 pieces, lacking = [], box.shape[0] * self._row_bytes
                 while lacking:
-                    given = file.read(SLAB_BYTES // 4) if inflater.needs_input else b""
-                    pieces.append(inflater.decompress(given, lacking))
-                    if not (given or pieces[-1]) and not file.peek(1):
-                        raise EOFError
+                    pieces.append(inflated(lacking))
                     lacking -= len(pieces[-1])
                 take(np.frombuffer(b"".join(pieces), np.uint8).reshape(box.shape[0], -1))
-            if not inflater.eof:
-                inflater.decompress(file.read(64), 1)  # reaches the checksum
+            while not inflater.eof:  # damage can lengthen the stream, whose checksum is at its end
+                inflated(SLAB_BYTES)
 
     def _stream(self, offset: int, size: int, boxes: Sequence[Box], take: Take) -> None:
         """GDAL streams a strip only if it holds bytes, so it is shown a TIFF of bytes around it."""
