@@ -10,7 +10,7 @@ from geohmm.api.prepared import Prepared
 from geohmm.api.unknown import nearest
 from geohmm.errors import GeohmmError
 from geohmm.io.scene.bands import listed
-from geohmm.model.bands import Bands
+from geohmm.model.bands import Bands, Storage
 from geohmm.model.familiar import band_groups, clear_pixels
 from geohmm.model.features.season import Fill, Project
 from geohmm.model.model import Model
@@ -89,6 +89,14 @@ def fields_in(scene: Prepared) -> float:
     return float(np.isfinite(np.fmax.reduce(scene.windows.values)).sum() / FIELD)
 
 
+def season_planes(model: Model, observed: Bands, storage: Storage, stored: np.ndarray) -> np.ndarray:
+    """(pixel, plane) of `stored` (band, pixel), however little of the calendar they cover."""
+    rows = replace(model.features.step(Fill), coverage=0.0).on(model.bands, observed, storage)(stored).T
+    planes = model.features.step(Project).apply(rows)
+    planes[np.isnan(rows).all(1)] = np.nan
+    return planes
+
+
 def in_step(model: Model, observed: Bands, scene: Prepared) -> Bands:
     """Another year's bands, moved by the days that bring its pixels nearest to the classes.
 
@@ -96,11 +104,9 @@ def in_step(model: Model, observed: Bands, scene: Prepared) -> Bands:
     """
     if observed.times == scene.bands.times or not observed.is_dated or fields_in(scene) < MOST_FIELDS / 2:
         return observed
-    fill, project = replace(model.features.step(Fill), coverage=0.0), model.features.step(Project)
     stored, distances = scene.windows.sample(4000), {}
     for delay in DELAYS:
-        planes = project.apply(rows := fill.on(model.bands, observed.moved(-delay), scene.storage)(stored).T)
-        planes[np.isnan(rows).all(1)] = np.nan
+        planes = season_planes(model, observed.moved(-delay), scene.storage, stored)
         distances[delay] = np.nanmean(np.log(nearest(model.density, Spectra.from_rows(planes)) + 1e-6))
     if not distances[delay := min(distances, key=distances.__getitem__)] < distances[0] - CLOSER:
         return observed

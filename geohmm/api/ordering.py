@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
-from msgspec.structs import replace
 
-from geohmm.api.matching import FIELD
+from geohmm.api.matching import fields_in, season_planes
 from geohmm.api.prepared import Prepared
 from geohmm.errors import GeohmmError
 from geohmm.io.scene.bands import listed
 from geohmm.kernels.planes import RING
 from geohmm.model.bands import Bands, Storage
 from geohmm.model.familiar import Deviations
-from geohmm.model.features.season import Fill, Project
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.model import Model
 
@@ -38,7 +36,7 @@ def check_order(models: Sequence[Model], scene: Prepared) -> None:
         best = best[orders[distances.argmin()]]
         distances = _mean_distances(models, sample[best[orders].T])
     # A few fields may well look like other classes in reverse.
-    needed = max(CLOSER, (FIELD / np.isfinite(scene.windows.values).any(0).sum()) ** 0.5)
+    needed = max(CLOSER, fields_in(scene) ** -0.5)
     if distances[0] < min(given - needed, np.log(models[0].familiar.radius)):
         raise GeohmmError(
             "the scene's dates or bands seem to be in another order than the model's, as they fit it "
@@ -86,10 +84,7 @@ def _distances(model: Model, stacks: np.ndarray) -> np.ndarray:
     """(order, pixel): the squared deviations a plane from the nearest class."""
     features, (bands, orders, pixels) = model.features, stacks.shape
     if features.is_season:
-        filler = replace(features.step(Fill), coverage=0.0).on(model.bands, model.bands, Storage.plain(bands))
-        rows = filler(stacks.reshape(bands, -1)).T
-        planes = features.step(Project).apply(rows)
-        planes[np.isnan(rows).all(1)] = np.nan
+        planes = season_planes(model, model.bands, Storage.plain(bands), stacks.reshape(bands, -1))
         stacks = planes.T.reshape(-1, orders, pixels)
     spectra = features.step(Standardise).spectra(stacks, Storage.plain(len(stacks)))
     return Deviations(*model.density.moments()).nearest(spectra)[RING : RING + orders, RING : RING + pixels]
