@@ -3,13 +3,18 @@ import logging
 import re
 import sys
 import traceback
+from contextlib import nullcontext
 from pathlib import Path, PureWindowsPath
+from unittest.mock import Mock
 
 import click
+import cloudpickle
 import pytest
 import rasterio
+from rasterio.session import Session
 
 import geohmm
+from geohmm.api.farm import Farm
 from geohmm.cli.console import guard_console
 from geohmm.errors import LOGGERS, GeohmmError, public, public_name
 
@@ -79,3 +84,30 @@ def test_the_console_shows_no_secret_and_survives_a_narrow_code_page(monkeypatch
     for stream in sys.stdout, sys.stderr:
         click.echo(f"Maíz 麦 {URL}", file=stream)
     assert {stream.buffer.getvalue().strip() for stream in streams} == {b"Ma\xedz \\u9ea6 https://host/a.tif"}
+
+
+@pytest.mark.parametrize("enclosed", [False, True])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_SESSION_TOKEN",
+        "GDAL_HTTP_BEARER",
+        "GDAL_HTTP_USERPWD",
+        "GDAL_HTTP_HEADERS",
+    ],
+)
+def test_no_credential_of_the_environment_enters_a_graph(tmp_path, monkeypatch, name, enclosed):
+    Farm(64).write(tmp_path)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "made-up")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
+    monkeypatch.setenv(name, "X: SECRET-VALUE")
+    monkeypatch.setenv("GDAL_HTTP_USERAGENT", "plain-setting")
+    # With boto3 installed, rasterio copies the keys into GDAL's options in this way.
+    copied = Mock(spec=Session, **{"get_credential_options.return_value": {name: "X: SECRET-VALUE"}})
+    with rasterio.Env(session=copied) if enclosed else nullcontext():
+        monkeypatch.setattr(Session, "from_environ", Mock(side_effect=AssertionError("a client was built")))
+        scene = geohmm.open_scene(tmp_path / "image.tif")
+        assert scene.values.any()
+    sent = cloudpickle.dumps(dict(scene.data.__dask_graph__()))
+    assert b"plain-setting" in sent and b"SECRET-VALUE" not in sent

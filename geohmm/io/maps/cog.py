@@ -22,6 +22,7 @@ from geohmm.io.maps.tiff import Level, header
 from geohmm.io.raster.gdal import is_gdal_error
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.handles import gdal_scope
+from geohmm.io.raster.settings import gdal_env
 
 CACHE_BYTES = 64 * 2**20  # GDAL's default is 5% of the machine's memory
 CLASSIC_BYTES = 2**32 - 2**24  # of tiles, past which a file is a BigTIFF
@@ -136,7 +137,7 @@ def _compressed(
 def gdal_writing() -> Iterator[None]:
     """GDAL's errors as OSError, which `staged` reports."""
     try:
-        with gdal_scope(CACHE_BYTES), rasterio.Env():
+        with gdal_scope(CACHE_BYTES), gdal_env():
             yield
     except Exception as error:
         if getattr(error, "strerror", None) or not is_gdal_error(error):

@@ -10,6 +10,7 @@ import rasterio.env
 from geohmm.errors import GeohmmError
 from geohmm.io.raster.archives import read_metadata
 from geohmm.io.raster.gdal import is_remote
+from geohmm.io.raster.settings import gdal_env
 
 if TYPE_CHECKING:
     from pystac_client.stac_api_io import StacApiIO
@@ -35,7 +36,7 @@ def in_threads(action: Callable[[T], R], items: Sequence[T]) -> list[R]:
     settings, context = rasterio.env.getenv() if rasterio.env.hasenv() else {}, copy_context()
 
     def run(item: T) -> R:
-        with rasterio.env.Env():
+        with gdal_env():
             rasterio.env.setenv(**settings)
             return context.copy().run(action, item)
 

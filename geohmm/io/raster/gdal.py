@@ -14,7 +14,7 @@ from rasterio.io import DatasetReader
 
 from geohmm.errors import GeohmmError, public
 from geohmm.io.raster.handles import borrow, gdal_scope, keeps_handles
-from geohmm.io.raster.settings import Settings
+from geohmm.io.raster.settings import Settings, gdal_env
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ class File:
         options = self.settings.options(remote=is_remote(self.path))
         while True:
             try:
-                with gdal_scope(), rasterio.Env():
+                with gdal_scope(), gdal_env():
                     rasterio.env.setenv(**options)
                     with borrow(
                         self.path, self.version, shared=shared, stays_open=self.stays_open

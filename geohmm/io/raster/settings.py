@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import rasterio.env
+from rasterio.session import DummySession
 
 _DEFAULTS = {
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # or a truncated picture reads without an error
@@ -27,7 +28,6 @@ _REMOTE_DEFAULTS = {
     "CPL_VSIL_CURL_CHUNK_SIZE": "4096",
     "GDAL_INGESTED_BYTES_AT_OPEN": "16384",
 }
-# Access keys in the environment stay on this machine.
 _FROM_ENVIRONMENT = re.compile(
     r"(GDAL|CPL|VSI|GTIFF)_.*|.*_NO_SIGN_REQUEST|AZURE_STORAGE_ACCOUNT"
     r"|AWS_(REGION|DEFAULT_REGION|S3_ENDPOINT|HTTPS|VIRTUAL_HOSTING|REQUEST_PAYER)"
@@ -35,6 +35,12 @@ _FROM_ENVIRONMENT = re.compile(
 _NOT_PER_FILE = ("GDAL_NUM_THREADS", "GDAL_CACHEMAX", "RASTERIO_ENV")
 # Settings that name this machine's files, folders or proxy.
 _MACHINE_BOUND = re.compile(r"(FILE|PATH|TMPDIR|_DATA|_LOG|BUNDLE|COOKIEJAR)$|_SSL(CERT|KEY)|KEYPASS|PROXY")
+_CREDENTIAL = re.compile(r"KEY|SECRET|TOKEN|PASSW|PWD|BEARER|HEADERS|COOKIE|_SAS|CONNECTION_STRING")
+
+
+def gdal_env() -> rasterio.Env:
+    """Enter GDAL without boto3, which would build a client each time. GDAL finds access keys by itself."""
+    return rasterio.Env(session=DummySession())
 
 
 @dataclass(frozen=True)
@@ -46,13 +52,17 @@ class Settings:
 
     @classmethod
     def current(cls) -> "Settings":
-        """Those of the environment and of an enclosing `rasterio.Env`."""
+        """Collect the settings of the environment and of an enclosing `rasterio.Env`.
+
+        A credential whose value is in the environment stays on this machine, even if rasterio has copied it.
+        """
         given = {name: value for name, value in os.environ.items() if _FROM_ENVIRONMENT.fullmatch(name)}
         given |= rasterio.env.getenv() if rasterio.env.hasenv() else {}
         settings = cls({})
         for name in sorted(given.keys() - _NOT_PER_FILE):
             is_bound = _MACHINE_BOUND.search(name) or re.match(r"/(?!vsi)|\w:[/\\]", str(given[name]))
-            (settings.machine_bound if is_bound else settings.travelling)[name] = given[name]
+            is_secret = _CREDENTIAL.search(name) and given[name] in os.environ.values()
+            (settings.machine_bound if is_bound or is_secret else settings.travelling)[name] = given[name]
         return settings
 
     def __reduce__(self) -> tuple[Any, ...]:
