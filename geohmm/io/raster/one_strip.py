@@ -23,7 +23,10 @@ from geohmm.io.raster.gdal import File
 LARGE = 64 * 2**20  # bytes of pixels; a smaller file is simply one block
 SLAB_BYTES = 4 * 2**20  # of rows that are decoded at once
 STREAMED_ROWS = 2000  # GDAL streams only a taller strip
-_CODECS = {"LZW": 5, "DEFLATE": 8, "PACKBITS": 32773, "LZMA": 34925, "ZSTD": 50000}
+DEFLATE = 8, 32946
+# TIFF's codes: LZW, Deflate, LZMA and ZSTD take a predictor, and PackBits ignores one.
+PREDICTED, PACKBITS = (5, *DEFLATE, 34925, 50000), 32773
+PLAIN_COLOURS = 0, 1, 2, 3  # grey either way round, RGB and a palette; GDAL converts the others
 
 Take = Callable[[np.ndarray], None]  # receives each slab as rows of bytes
 
@@ -39,29 +42,29 @@ class OneStrip:
 
     @classmethod
     def of(cls, file: File, dataset: DatasetReader) -> "OneStrip | None":
-        """None for any other file."""
-        layout = dataset.tags(ns="IMAGE_STRUCTURE")
-        is_compressed = dataset.driver == "GTiff" and layout.get("COMPRESSION") in _CODECS
-        if not (is_compressed and Path(file.path).is_file()):
+        """Return None for any other file, and for any layout that GDAL decodes in a special way."""
+        dtype, (rows, cols) = np.dtype(dataset.dtypes[0] if dataset.count else "u1"), dataset.shape
+        is_large = rows > STREAMED_ROWS and rows * cols * dataset.count * dtype.itemsize > LARGE
+        is_striped = is_large and dataset.block_shapes[0] in (dataset.shape, (1, cols))
+        if not (is_striped and dataset.driver == "GTiff" and Path(file.path).is_file()):
             return None
-        dtype, (rows, cols) = np.dtype(dataset.dtypes[0]), dataset.shape
-        if rows <= STREAMED_ROWS or rows * cols * dataset.count * dtype.itemsize <= LARGE:
-            return None
+        import tifffile  # GDAL does not report every tag that it applies
 
-        def item(name: str, band: int, row: int = 0) -> int:
-            return int(dataset.get_tag_item(f"BLOCK_{name}_0_{row}", "TIFF", band) or 0)
-
-        # A strip that GDAL streams is said to be in rows, all but the first of which are nowhere.
-        streamed = dtype.itemsize == 1 and dataset.block_shapes[0] == (1, cols) and not item("SIZE", 1, 1)
-        bands = dataset.count if layout.get("INTERLEAVE") == "PIXEL" else 1
-        spans = tuple((item("OFFSET", band), item("SIZE", band)) for band in dataset.indexes[::bands])
-        is_whole = (streamed or dataset.block_shapes[0] == dataset.shape) and all(size for _, size in spans)
-        if not is_whole or "NBITS" in dataset.tags(1, ns="IMAGE_STRUCTURE"):
+        with tifffile.TiffFile(file.path) as tiff:
+            page, dtype = tiff.pages.first, dtype.newbyteorder(tiff.byteorder)  # type: ignore[arg-type]
+        is_plain = (
+            page.compression in (*PREDICTED, PACKBITS)
+            and page.predictor in (1, 2, 3)
+            and page.photometric in PLAIN_COLOURS
+            and (page.fillorder, page.bitspersample, page.is_tiled) == (1, 8 * dtype.itemsize, False)
+        )
+        if not (is_plain and page.rowsperstrip >= rows and all((*page.dataoffsets, *page.databytecounts))):
             return None
-        with Path(file.path).open("rb") as start:
-            dtype = dtype.newbyteorder("<" if start.read(2) == b"II" else ">")
-        codec, predictor = _CODECS[layout["COMPRESSION"]], int(layout.get("PREDICTOR", 1))
-        return cls(file, (rows, cols, bands), dtype, codec, predictor, spans)
+        spans = tuple(zip(page.dataoffsets, page.databytecounts, strict=True))
+        predictor = int(page.predictor) if page.compression in PREDICTED else 1
+        return cls(
+            file, (rows, cols, dataset.count // len(spans)), dtype, int(page.compression), predictor, spans
+        )
 
     def read(self, indexes: Sequence[int], rows: slice, cols: slice, out: np.ndarray | None) -> np.ndarray:
         """Bands, counted from 1. A strip is decoded when first needed, and kept on disk for the run."""
@@ -91,7 +94,7 @@ class OneStrip:
             wait(blocks[-2:-1])
             blocks.append(helper.submit(kept, stored))
 
-        decode = self._inflate if self.codec == _CODECS["DEFLATE"] else self._stream
+        decode = self._inflate if self.codec in DEFLATE else self._stream
         with ThreadPoolExecutor(1) as helper:
             try:
                 decode(offset, size, boxes, take)
