@@ -22,6 +22,7 @@ _METADATA = f"""[general]
 name=geohmm
 version={__version__}
 qgisMinimumVersion=3.22
+qgisMaximumVersion=4.99
 description=Label maps and crop areas from satellite scenes
 about=Adds geohmm's commands to the Processing toolbox. They run in geohmm's own Python.
 author=geohmm

@@ -11,7 +11,7 @@ from typing import Any
 from qgis import core
 
 from .layers import load_styled
-from .parameters import arguments_of, definitions, title_of, values_of
+from .parameters import ADVANCED, arguments_of, definitions, title_of, values_of
 from .process import Failure, Program
 
 EXTRA, PRINTED = "EXTRA", "PRINTED"
@@ -52,7 +52,7 @@ class Algorithm(core.QgsProcessingAlgorithm):
             for definition in definitions({**parameter, "help": self._in_words(parameter["help"])}, names):
                 self.addParameter(definition)
         extra = core.QgsProcessingParameterString(EXTRA, "Further command-line arguments", optional=True)
-        extra.setFlags(extra.flags() | extra.FlagAdvanced)
+        extra.setFlags(extra.flags() | ADVANCED)
         self.addParameter(extra)
         self.addOutput(core.QgsProcessingOutputString(PRINTED, "What the command printed"))
 

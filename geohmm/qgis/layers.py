@@ -38,11 +38,15 @@ def _exported(layer: Any, features: Any) -> str:
     writer = core.QgsVectorFileWriter.create(
         path, layer.fields(), layer.wkbType(), layer.crs(), layer.transformContext(), options
     )
-    unchecked = core.QgsProcessingFeatureSource.FlagSkipGeometryValidityChecks
+    unchecked = core.QgsProcessingFeatureSource.Flag.FlagSkipGeometryValidityChecks
     rows = (
         layer.getFeatures() if features is None else features.getFeatures(core.QgsFeatureRequest(), unchecked)
     )
-    if writer.hasError() or not all(map(writer.addFeature, rows)) or not writer.flushBuffer():
+    if (
+        writer.hasError() != writer.WriterError.NoError
+        or not all(map(writer.addFeature, rows))
+        or not writer.flushBuffer()
+    ):
         raise core.QgsProcessingException(f"cannot copy {layer.name()} for geohmm: {writer.errorMessage()}")
     return path
 

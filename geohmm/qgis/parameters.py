@@ -9,6 +9,7 @@ from qgis import core
 
 from .layers import path_of
 
+ADVANCED = core.QgsProcessingParameterDefinition.Flag.FlagAdvanced  # Qt 6 has only fully scoped enums
 MORE = "{}_PATHS"  # for what no layer can stand for: products, folders, patterns and URLs
 _LONGEST_LABEL = 60
 _SWITCH = ["yes", "no"]
@@ -37,7 +38,7 @@ def definitions(parameter: dict, names: dict[str, str]) -> list[Any]:
     for definition in made:
         definition.setHelp(parameter["help"])
         if parameter["advanced"] or (definition is not made[0] and not parameter["required"]):
-            definition.setFlags(definition.flags() | definition.FlagAdvanced)
+            definition.setFlags(definition.flags() | ADVANCED)
     return made
 
 
@@ -58,11 +59,15 @@ def _input(parameter: dict, label: str, optional: bool, names: dict[str, str]) -
     name, kind, default = parameter["name"], parameter["type"], parameter["default"]
     settings = {"name": name, "description": label, "optional": optional}
     if kind == "raster" and parameter["repeats"]:
-        return core.QgsProcessingParameterMultipleLayers(layerType=core.QgsProcessing.TypeRaster, **settings)
+        return core.QgsProcessingParameterMultipleLayers(
+            layerType=core.QgsProcessing.SourceType.TypeRaster, **settings
+        )
     if kind == "raster":
         return core.QgsProcessingParameterRasterLayer(**settings)
     if kind == "vector":
-        return core.QgsProcessingParameterFeatureSource(types=[core.QgsProcessing.TypeVector], **settings)
+        return core.QgsProcessingParameterFeatureSource(
+            types=[core.QgsProcessing.SourceType.TypeVector], **settings
+        )
     if kind == "layer":
         return core.QgsProcessingParameterMapLayer(**settings)
     if kind == "field":
@@ -71,7 +76,7 @@ def _input(parameter: dict, label: str, optional: bool, names: dict[str, str]) -
         )
     if kind in ("table", "file", "folder") and not parameter["repeats"]:
         File = core.QgsProcessingParameterFile
-        return File(behavior=File.Folder if kind == "folder" else File.File, **settings)
+        return File(behavior=File.Behavior.Folder if kind == "folder" else File.Behavior.File, **settings)
     if kind == "flag" and not parameter["flag_off"]:
         return core.QgsProcessingParameterBoolean(name, label, False)
     if kind in ("flag", "choice"):
@@ -83,7 +88,7 @@ def _input(parameter: dict, label: str, optional: bool, names: dict[str, str]) -
         return core.QgsProcessingParameterNumber(defaultValue=default, minValue=0, **settings)
     if kind == "number" and not parameter["repeats"]:
         Number = core.QgsProcessingParameterNumber
-        return Number(type=Number.Double, defaultValue=default, **settings)
+        return Number(type=Number.Type.Double, defaultValue=default, **settings)
     return core.QgsProcessingParameterString(defaultValue=default, multiLine=parameter["repeats"], **settings)
 
 

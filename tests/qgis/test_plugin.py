@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import sys
 import time
 import zipfile
@@ -85,3 +86,14 @@ def test_cancel_ends_a_silent_command():
     with pytest.raises(Failure, match="cancelled"):
         python("import sys, time; print('begun', file=sys.stderr); time.sleep(60)").run([], told)
     assert time.monotonic() - start < 30
+
+
+def test_the_plugin_admits_qgis_4_and_names_its_enums_in_full_as_qt_6_needs(tmp_path):
+    geohmm.qgis_plugin(tmp_path / "a.zip")
+    with zipfile.ZipFile(tmp_path / "a.zip") as plugin:
+        assert "qgisMaximumVersion=4.99" in plugin.read("geohmm_qgis/metadata.txt").decode()
+        modules = [ast.parse(plugin.read(name)) for name in plugin.namelist() if name.endswith(".py")]
+    member = re.compile(r"Flag\w+|Type[A-Z]\w+|Double|Integer|Folder|File|NoError")
+    nodes = [node for module in modules for node in ast.walk(module) if isinstance(node, ast.Attribute)]
+    scopes = {getattr(node.value, "attr", None) for node in nodes if member.fullmatch(node.attr)}
+    assert scopes == {"Flag", "SourceType", "Type", "Behavior", "WriterError"}
