@@ -60,10 +60,19 @@ class Beginning(NamedTuple):
 def trained(scene: Prepared, decoding: AnyDecoding, pool: Pool) -> Beginning:
     source, init, estimator = scene.settings.source, scene.settings.fitting.init, scene.settings.estimator
     emission = "" if estimator is not None else scene.settings.method.emission or "mixture"
-    if is_season(scene.bands):
-        steps: Fill | Features = _fill(scene)
-    else:
+    method, bands = scene.settings.method, scene.bands
+    steps: Fill | Features
+    if pool.samples and (method.denoise or method.domain_conversion):
+        raise GeohmmError(
+            "samples hold single pixels, which cannot be filtered; drop --denoise or --domain-conversion"
+        )
+    if not is_season(bands):
         steps = _features(scene, emission, decoding, filtering=not pool.samples, trained=True)
+    elif method.denoise or method.domain_conversion:
+        # A filter needs whole planes before training can see it, so their axes cannot depend on the labels.
+        bands, (scene, steps) = scene.calendar, _on_principal_axes(scene)
+    else:
+        bands, steps = scene.calendar, _fill(scene)
     trainer, held_out = read_trainer(scene, pool, emission, steps)
     labels = FirstLabels(init, trainer.legend.values) if given_map(init) else None
     if estimator is not None:
@@ -73,7 +82,7 @@ def trained(scene: Prepared, decoding: AnyDecoding, pool: Pool) -> Beginning:
     _check_enough(trainer, scene.bands)
     model = Model(
         legend=trainer.legend,
-        bands=scene.calendar if trainer.filler else scene.bands,
+        bands=bands,
         features=trainer.features,
         emission=trainer.fit(),
         priors=priors_for(source.priors, trainer.legend, trainer.counts),
@@ -84,7 +93,7 @@ def trained(scene: Prepared, decoding: AnyDecoding, pool: Pool) -> Beginning:
         filler = fill.on(scene.calendar, scene.bands, scene.storage)
         tell_uncovered(filler, scene)
         scene = scene.projected(Projector(filler, model.features.step(Project)))
-        model = model.but(features=_filtered(model.features.but(fill), scene, by_default=False))
+        model = model.but(features=model.features.but(fill))
     return Beginning(model, scene, trainer, held_out, labels)
 
 
@@ -93,12 +102,7 @@ def clustered(scene: Prepared, decoding: AnyDecoding) -> Beginning:
     emission, init = settings.method.emission or "mixture", settings.fitting.init
     wanted = settings.source.classes if isinstance(settings.source.classes, int) else None
     if is_season(bands):
-        bands, fill = scene.calendar, _fill(scene)
-        filler = fill.on(bands, scene.bands, scene.storage)
-        rows = filler(scene.windows.sample(AXES_SAMPLE)).T
-        project = fit_projection(rows[np.isfinite(rows).any(1)])
-        scene = scene.projected(Projector(filler, project))
-        features = _filtered(Features.of_season(fill, project), scene, by_default=False)
+        bands, (scene, features) = scene.calendar, _on_principal_axes(scene)
     else:
         features = _features(scene, emission, decoding)
     labels = None
@@ -126,6 +130,16 @@ def clustered(scene: Prepared, decoding: AnyDecoding) -> Beginning:
     if not labels:
         model = model.but(emission=model.density.reordered(dark_to_bright(model)))
     return Beginning(model, scene, labels=labels)
+
+
+def _on_principal_axes(scene: Prepared) -> tuple[Prepared, Features]:
+    """A season's planes and steps, found without labels."""
+    fill = _fill(scene)
+    filler = fill.on(scene.calendar, scene.bands, scene.storage)
+    rows = filler(scene.windows.sample(AXES_SAMPLE)).T
+    project = fit_projection(rows[np.isfinite(rows).any(1)])
+    scene = scene.projected(Projector(filler, project))
+    return scene, _filtered(Features.of_season(fill, project), scene, by_default=False)
 
 
 def dark_to_bright(model: Model) -> np.ndarray:

@@ -134,6 +134,10 @@ def _check_combination(options: dict[str, Any]) -> None:
             raise GeohmmError(
                 f"{flag(name)} needs {' or '.join(map(flag, NEEDS[name]))}; drop it or add that"
             )
+    if options.get("denoise") is False and "model" in given:
+        raise GeohmmError(
+            "a saved model keeps the filter it was fitted with; drop --no-denoise, or fit again"
+        )
     if "adapt" in given and options.get("update") == "none":
         raise GeohmmError("--adapt refits the emissions and --update none keeps them; give one of them")
     if {"denoise", "domain_conversion"} <= given:

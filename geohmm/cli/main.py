@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import os
+import re
 import sys
 
 import click
@@ -28,6 +29,11 @@ from geohmm.cli.years import years
 from geohmm.errors import GeohmmError
 from geohmm.version import __version__
 
+# How the system, GDAL, Python and the linker say it without a MemoryError.
+_NO_MEMORY = re.compile(
+    r"(?i)cannot allocate|start new thread|failed to map segment|bad_alloc|not enough memory"
+)
+
 
 class Commands(click.Group):
     """Reports bad input as one line."""
@@ -38,8 +44,13 @@ class Commands(click.Group):
         except click.UsageError as error:
             error.ctx = None  # or click prints the usage too
             raise
-        except GeohmmError as error:
-            raise click.ClickException(" ".join(str(error).split())) from error
+        except Exception as error:
+            if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+                remedy = "close other programs, lower --threads or --chunks, or map a part with --aoi"
+                raise click.ClickException(f"there is not enough memory; {remedy}") from error
+            if isinstance(error, GeohmmError):
+                raise click.ClickException(" ".join(str(error).split())) from error
+            raise
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -6,8 +6,10 @@ import tempfile
 import threading
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
+from contextvars import ContextVar
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,6 +21,7 @@ MEMORY_BYTES = 160 * 2**20  # a cache that needs more is on disk
 DISK_BYTES = 32 * 2**30  # at most, and half of what is free
 
 T = TypeVar("T")
+_on_workers: ContextVar[dict[str, dict[Any, Any]]] = ContextVar("on_workers")
 
 
 class Room(NamedTuple):
@@ -78,7 +81,28 @@ class Cache:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self._runs = 0
         self.clear()
+
+    @property
+    def on_workers(self) -> dict[str, dict[Any, Any]]:
+        """Results that a cluster keeps until this thread's run ends."""
+        return _on_workers.get({})
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keep blocks until the last of the runs that overlap has ended."""
+        token = _on_workers.set({})
+        with self._lock:
+            self._runs += 1
+        try:
+            yield
+        finally:
+            _on_workers.reset(token)
+            with self._lock:
+                self._runs -= 1
+            if not self._runs:
+                self.clear()
 
     def __reduce__(self) -> Any:
         return "cache" if self is cache else (Cache, ())  # blocks never travel
@@ -90,7 +114,6 @@ class Cache:
         with self._lock:
             self._blocks: dict[Hashable, Future] = {}
             self._queues: dict[Room | None, _Queue] = defaultdict(_Queue)
-            self.on_workers: dict[str, dict[Any, Any]] = {}  # results that a cluster keeps until the run ends
             self._files: dict[int, _File] = {}  # one for each thread, as writes to a file take turns
 
     def find(self, key: Hashable) -> Future | None:

@@ -9,13 +9,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import dask
 from dask.system import CPU_COUNT
 
 from geohmm.engine.cache import cache
 from geohmm.engine.pixels import Pixels
 from geohmm.engine.process import tuned
-from geohmm.engine.runner import active_client
+from geohmm.engine.runner import active_client, running_on
 from geohmm.errors import GeohmmError
 from geohmm.files import Scratch
 
@@ -37,15 +36,15 @@ def compute_on(
             "--workers starts local processes and --scheduler joins a cluster; give one of them"
         )
     with ExitStack() as stack:
-        stack.callback(_clear_cache)
+        stack.enter_context(cache.in_use())
         stack.enter_context(tuned())
-        if threads:
-            stack.enter_context(dask.config.set(num_workers=threads))
+        client = None if threads else active_client()
         if workers:
-            stack.enter_context(_local_cluster(workers, threads or max(CPU_COUNT // workers, 1)))
+            client = stack.enter_context(_local_cluster(workers, threads or max(CPU_COUNT // workers, 1)))
         elif scheduler:
-            stack.enter_context(_connect(scheduler))
-        if client := active_client():
+            client = stack.enter_context(_connect(scheduler))
+        stack.enter_context(running_on(threads, client))
+        if client:
             with suppress(KeyError):  # the scheduler serves no pages
                 if client.dashboard_link and (client.cluster is None or find_spec("bokeh")):
                     log.info("Dashboard: %s", client.dashboard_link)
@@ -65,25 +64,27 @@ def check_workers(pixels: Pixels, files: Iterable[str]) -> None:
 
 
 @contextmanager
-def _local_cluster(workers: int, threads: int) -> Iterator[None]:
+def _local_cluster(workers: int, threads: int) -> Iterator["Client"]:
     from distributed import Client
 
     with ExitStack() as stack:
         scratch = stack.enter_context(Scratch())
-        # Dask's sampling profiler would run in every process, for a page that nobody opens.
-        settings = {"temporary-directory": str(scratch), "distributed.worker.profile.enabled": False}
-        stack.enter_context(dask.config.set(settings))
         with _children_deaf_to_ctrl_c():
             client = Client(
                 n_workers=workers,
                 threads_per_worker=threads,
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": bool(find_spec("bokeh"))},  # or Dask edits its own settings
                 silence_logs=logging.CRITICAL,
                 direct_to_workers=True,
+                set_as_default=False,
+                local_directory=str(scratch),
+                # Dask's sampling profiler would run in every process, for a page that nobody opens.
+                config={"distributed.worker.profile.enabled": False},
             )
             stack.enter_context(client)
-        yield
+        yield client
 
 
 @contextmanager
@@ -104,7 +105,7 @@ def _connect(scheduler: str) -> "Client":
     from distributed import Client
 
     try:
-        return Client(scheduler, timeout=CONNECTING)
+        return Client(scheduler, timeout=CONNECTING, set_as_default=False)
     except (OSError, ValueError) as error:
         raise GeohmmError(f"no Dask scheduler answers at {scheduler}; check the address and port") from error
 

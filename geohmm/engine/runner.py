@@ -3,10 +3,10 @@
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask.array as da
 import dask.threaded
@@ -24,26 +24,39 @@ if TYPE_CHECKING:
 
 Graph = dict[Key, Any]
 
-_staying_local = ContextVar("staying_local", default=False)
+
+class Place(NamedTuple):
+    """Where one call's tasks run. Calls in other threads have their own, so nothing global changes."""
+
+    threads: int | None = None
+    client: "Client | None" = None
+
+
+_place: ContextVar[Place | None] = ContextVar("place", default=None)
 
 
 @contextmanager
-def on_the_client() -> Iterator[None]:
-    """Use threads even where there is a cluster, for work too small to send."""
-    token = _staying_local.set(True)
+def running_on(threads: int | None, client: "Client | None") -> Iterator[None]:
+    """Send this thread's tasks to `client`, or with None to local threads."""
+    token = _place.set(Place(threads, client))
     try:
         yield
     finally:
-        _staying_local.reset(token)
+        _place.reset(token)
+
+
+def on_the_client() -> AbstractContextManager[None]:
+    """Use threads even where there is a cluster, for work too small to send."""
+    return running_on((_place.get() or Place()).threads, None)
 
 
 def active_client() -> "Client | None":
+    if place := _place.get():
+        return place.client
     # Importing distributed takes a third of a second, and no client exists without it.
-    if "distributed" not in sys.modules or _staying_local.get():
-        return None
     try:
         return sys.modules["distributed"].default_client()
-    except ValueError:
+    except (KeyError, AttributeError, ValueError):
         return None
 
 
@@ -120,7 +133,7 @@ def _run_on_threads(graph: Graph, tasks: Sequence[Task], receive: Callable[[int,
     else:  # tasks that read files go in their own order, which the block cache needs
         graph, sinks = {}, {key: Task(key, take_turn) for key in keys}
     try:
-        dask.threaded.get(graph | sinks, keys)
+        dask.threaded.get(graph | sinks, keys, num_workers=(_place.get() or Place()).threads)
     finally:
         # After an error other threads are still running, and the consumer is about to close its file.
         with lock:

@@ -1,5 +1,6 @@
 """Give a cluster one Dask task for each strip of neighbouring tasks."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -22,6 +23,8 @@ from geohmm.version import __version__
 
 WAVE_BYTES = 128 * 2**20  # for each thread, that are submitted at once; two waves may be under way
 ROUND = 2 / 3  # of the tasks that are left, that one strip for each thread takes together
+
+_configuring = threading.Lock()  # overlapping changes to Dask's settings would restore each other's
 
 Part = Callable[[Any], Any]
 
@@ -144,7 +147,7 @@ def _submit(
     # Dask would hash a plain dict, pixels and all.
     layered = HighLevelGraph(layers, {key: set() for key in layers})
     # A wave carries labels or pixels on purpose, and is bounded.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+    with _configuring, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
         futures = client.get(layered, wanted, sync=False, fifo_timeout=0)
     return dict(zip(strips, futures, strict=True))
 

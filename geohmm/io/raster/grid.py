@@ -66,7 +66,7 @@ class Grid:
         shape = (array.sizes[y], array.sizes[x])
         if 0 in shape:
             raise GeohmmError(f"the array has no pixels (shape {shape}); check the order of slice bounds")
-        recorded = _recorded_grid(array, shape)
+        recorded = _recorded_grid(decode_attributes(array), shape)
         if "xc" in array.coords and "yc" in array.coords and min(shape) > 1:
             return replace(recorded, transform=_from_mesh(array, y, x, recorded.transform))
         if y not in array.coords or x not in array.coords:
@@ -182,6 +182,16 @@ def spatial_dims(array: xr.DataArray | xr.Dataset) -> tuple[Hashable, Hashable]:
         raise GeohmmError(f"an image needs y and x dimensions, but this array has {list(dims)}")
     *_, rows, cols = array.dims
     return rows, cols
+
+
+def decode_attributes(array: xr.DataArray) -> xr.DataArray:
+    """Read text attributes as UTF-8. h5netcdf takes them for ASCII, and escapes the other bytes."""
+    array = array.copy(deep=False)
+    for attrs in array.attrs, *(coordinate.attrs for coordinate in array.coords.values()):
+        for name, text in attrs.items():
+            if isinstance(text, str):
+                attrs[name] = text.encode(errors="surrogateescape").decode(errors="replace")
+    return array
 
 
 def _by_value(points: Sequence[GroundControlPoint]) -> tuple[ControlPoint, ...]:

@@ -14,7 +14,7 @@ from geohmm.errors import GeohmmError
 from geohmm.io.products.granule import TIMELESS, Band, Granule, numbered_bands
 from geohmm.io.raster.array import ArrayRaster
 from geohmm.io.raster.gdal import stamp
-from geohmm.io.raster.grid import Grid, spatial_dims
+from geohmm.io.raster.grid import Grid, decode_attributes, spatial_dims
 from geohmm.io.raster.lazy import chunks_for, reader_of
 from geohmm.io.raster.source_files import files_behind
 from geohmm.io.scene.arithmetic import without_stale_storage
@@ -59,7 +59,7 @@ def granules_of_array(source: Any, name: str, *, is_file: bool = False) -> list[
         arrays = [without_stale_storage(source if isinstance(source, xr.DataArray) else _labelled(source))]
     grid = Grid.of(max(arrays, key=lambda array: "grid_mapping" in array.encoding | array.attrs))
     members = defaultdict(list)
-    for array in arrays:
+    for array in map(decode_attributes, arrays):
         dimensions = Dimensions(array, len(arrays) * isinstance(source, xr.Dataset))
         bands = _bands(dimensions, _variable(dimensions, grid, path, files))
         for band, when in zip(bands, dimensions.times(), strict=True):

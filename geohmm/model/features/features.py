@@ -14,6 +14,7 @@ from geohmm.model.features.step import Step
 from geohmm.model.spectra import Spectra
 
 StoredStep = Fill | Project | Standardise | Convert | Denoise
+LONGEST_REACH = 32  # pixels; a model file could otherwise ask for any halo
 Kind = TypeVar("Kind", bound=Step)
 
 
@@ -78,10 +79,7 @@ class Features(Struct, forbid_unknown_fields=True):
         """A tile of `stored` (band, y, x), which for a season holds the projected planes."""
         spectra = self.step(Standardise).spectra(stored, storage)
         for step in self.steps:
-            if isinstance(step, Denoise) and step.usual_roughness is not None:
-                spectra.roughness = step.roughness(spectra.values)
-            if isinstance(step, Convert | Denoise):
-                spectra.values = step.apply(spectra.values)
+            spectra = step.transform(spectra)
         return spectra
 
     def wild(self, values: np.ndarray) -> np.ndarray:
@@ -92,11 +90,7 @@ class Features(Struct, forbid_unknown_fields=True):
         """Whether steps that were read from a file are in order, and take these bands."""
         kinds = [type(step) for step in self.steps]
         head = [Fill, Project, Standardise] if Fill in kinds else [Standardise]
-        if (
-            kinds[: len(head)] != head
-            or len(kinds) > len(head) + 2
-            or {*kinds[len(head) :]} - {Convert, Denoise}
-        ):
+        if kinds[: len(head)] != head or {*kinds[len(head) :]} & {*head} or self.reach > LONGEST_REACH:
             return False
         if self.is_season and self.step(Fill).gain.shape != (len(bands.series()),):
             return False

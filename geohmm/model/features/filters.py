@@ -31,6 +31,12 @@ class Denoise(Step, tag="denoise"):
         step = cls((squares / steps.clip(1)).clip(1e-9))
         return cls(step.noise, median_roughness(step.roughness(sample.values))) if measuring else step
 
+    def transform(self, spectra: Spectra) -> Spectra:
+        if self.usual_roughness is not None:
+            spectra.roughness = self.roughness(spectra.values)
+        self.apply(spectra.values)
+        return spectra
+
     def apply(self, values: np.ndarray) -> np.ndarray:
         edge_preserving_means(values, (1 / (EDGE * self.noise)).astype(np.float32))
         return values
@@ -50,8 +56,9 @@ class Convert(Step, tag="convert"):
     weights: np.ndarray  # (band, 5 or 9)
     reach = 1
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        return filtered(values, neighbourhood(self.weights.shape[1] - 1), self.weights)
+    def transform(self, spectra: Spectra) -> Spectra:
+        spectra.values = filtered(spectra.values, neighbourhood(self.weights.shape[1] - 1), self.weights)
+        return spectra
 
     def planes_from(self, planes: int) -> int | None:
         return planes if self.weights.shape in {(planes, 5), (planes, 9)} else None
