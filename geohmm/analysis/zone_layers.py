@@ -12,6 +12,8 @@ from geohmm.analysis.zones import dissolve
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
 from geohmm.io.raster.grid import Grid
+from geohmm.io.scene.bands import listed
+from geohmm.io.tables.names import column_key, headed
 from geohmm.io.tables.read import find_column
 from geohmm.io.vector.fields import label_field
 from geohmm.io.vector.rasterize import feature_crs, in_pixels
@@ -22,20 +24,23 @@ from geohmm.legend import Legend
 
 log = logging.getLogger("geohmm")
 
+_NO_MARK = "geometry|(ogc)?fid|objectid|.*(area|leng|length|perimeter).*"  # differ between one zone's pieces
+
 
 class Zones(NamedTuple):
     names: np.ndarray
     in_pixels: np.ndarray
     features: Any  # the GeoDataFrame, indexed by zone
-    field: str | None  # that names them
+    field: str | None  # that holds just their names
 
     def attributes(self) -> pd.DataFrame:
         """The layer's own, by zone; blank where a zone's polygons disagree."""
-        own = pd.DataFrame(self.features.drop(columns="geometry"))
-        if own.index.is_unique or own.columns.empty:
-            return own[~own.index.duplicated()].loc[self.names]
-        agreed = own.astype(str).groupby(level=0).nunique(dropna=False) == 1
-        return own[~own.index.duplicated()].convert_dtypes().where(agreed).loc[self.names]
+        given = pd.DataFrame(self.features.drop(columns="geometry"))
+        first = given[~given.index.duplicated()].loc[self.names]
+        agreed = given.astype(str).groupby(level=0).nunique(dropna=False) == 1
+        for name in agreed.columns[~agreed.all()]:
+            first[name] = first[name].convert_dtypes().where(agreed[name])
+        return first
 
 
 def read_zones(zones: Any, field: str | None, grid: Grid) -> Zones | None:
@@ -49,14 +54,15 @@ def read_zones(zones: Any, field: str | None, grid: Grid) -> Zones | None:
     if (shapely.get_dimensions(shapes) != 2).any():
         raise GeohmmError(f"{name} has points or lines; zones must be polygons")
     field, given = _zone_names(features.drop(columns="geometry"), field, name)
-    names, shapes = dissolve(shapes, given)
+    told = _told_apart(given, features, shapes)
+    names, shapes = dissolve(shapes, told)
     height, width = grid.shape
     bounds = shapely.bounds(shapes)
     if beyond := int(((bounds[:, :2] < -1) | (bounds[:, 2:] > (width + 1, height + 1))).any(axis=1).sum()):
         log.warning(
             "%d of %d zones reach beyond the map; only their part on it is counted.", beyond, len(names)
         )
-    return Zones(names, shapes, features.set_index(given.to_numpy()), field)
+    return Zones(names, shapes, features.set_index(told.to_numpy()), field if told is given else None)
 
 
 def _zone_names(attributes: pd.DataFrame, field: str | None, source: str) -> tuple[str | None, pd.Series]:
@@ -71,25 +77,49 @@ def _zone_names(attributes: pd.DataFrame, field: str | None, source: str) -> tup
     return column, names.astype("string").fillna("(unnamed)") if names.isna().any() else names
 
 
-def clear_of(own: pd.DataFrame, added: Iterable[str], prefix: str) -> pd.DataFrame:
-    """A layer's attributes, with `prefix` before the names that the `added` columns take, in any case."""
-    added, names = {name.lower() for name in added}, {}
-    taken = added | {str(name).lower() for name in own}
-    for name in own.columns:
-        if str(name).lower() in added:
-            names[name] = f"{prefix}_{name}"
-            while names[name].lower() in taken:
-                names[name] += "_"
-            taken.add(names[name].lower())
-    return own.rename(columns=names)
+def _told_apart(names: pd.Series, features: Any, shapes: np.ndarray) -> pd.Series:
+    """Add to each namesake, in brackets, the attribute that best tells it from the others."""
+    shared = names.duplicated(keep=False)
+    marks = features[shared].drop(columns=headed(features, _NO_MARK)).convert_dtypes()
+    marks = pd.DataFrame(marks).select_dtypes(exclude="Float64").astype("string")
+    counts = marks.groupby(names[shared]).nunique()
+    counts = counts[counts.max(axis=1) > 1]
+    if column_key(names.name) != "name" and len(counts):
+        # Another field may group polygons on purpose, as a province or an owner does.
+        rows = names.isin(counts.index)
+        scattered = shapely.get_num_geometries(dissolve(shapes[rows], names[rows])[1]) > 1
+        if 2 * len(counts) >= names.nunique() or not scattered.any():
+            log.info("Polygons with the same %s are one zone: %s.", names.name, listed(counts.index, 5))
+            return names
+    if counts.empty:
+        return names
+    best, told = names.map(counts.idxmax(axis=1)), names.astype("string")
+    for column in best.dropna().unique():
+        told[best == column] += " (" + marks[column].fillna("") + ")"
+    return told
+
+
+def clear_of(attributes: pd.DataFrame, added: Iterable[str], prefix: str) -> pd.DataFrame:
+    """Put `prefix` before each name that an `added` column or an earlier one has, in any letter case."""
+    taken, given = {name.lower() for name in added}, {str(name).lower() for name in attributes}
+    names = []
+    for name in map(str, attributes):
+        if name.lower() in taken | {"geometry"} and name != "geometry":
+            name = f"{prefix}_{name}"
+            while name.lower() in taken | given:
+                name += "_"
+        names.append(name)
+        taken.add(name.lower())
+    return attributes.set_axis(names, axis=1)
 
 
 def by_zone(table: pd.DataFrame, zones: Zones | None) -> pd.DataFrame:
     """A table that is indexed by zone number, with each zone's name first and its other attributes last."""
     if zones:
         table = table.assign(zone=zones.names[table.index])[["zone", *table.columns]]
-        own = clear_of(zones.attributes().drop(columns=zones.field or []), table.columns, "zone")
-        table = pd.concat([table, own.iloc[table.index].set_axis(table.index)], axis=1)
+        kept = zones.attributes().drop(columns=zones.field or [])
+        kept = clear_of(kept, [*table, "estimate_ha"], "zone")  # by which a table with estimates is known
+        table = pd.concat([table, kept.iloc[table.index].set_axis(table.index)], axis=1)
     return table.reset_index(drop=True)
 
 

@@ -116,7 +116,9 @@ def _patch_table(pool: Pool) -> pd.DataFrame:
 
 def _training(pool: Pool, means: np.ndarray, grid: Grid) -> "GeoDataFrame":
     """The features with their own attributes. One that labels no pixel with data has no prediction."""
-    patches, names, frames = _patch_table(pool), np.array(pool.legend.names, object), []
+    from geohmm.analysis.zone_layers import clear_of
+
+    patches, names, layers, verdicts = _patch_table(pool), np.array(pool.legend.names, object), [], []
     for number, source in enumerate(pool.sources):
         own = patches[patches["source"] == number]
         by_feature = pd.DataFrame(means[own.index]).groupby(own["feature"].to_numpy()).mean()
@@ -129,10 +131,20 @@ def _training(pool: Pool, means: np.ndarray, grid: Grid) -> "GeoDataFrame":
             "suspect": _is_suspect(found, labels),
         }
         features = _outlines(source, grid) if source.features is None else source.features
-        kept = features.drop(columns=[name for name in features if str(name).lower() in columns])
-        frames.append(kept.join(pd.DataFrame(columns, by_feature.index)))
-    whole = pd.concat(frames, ignore_index=True)
-    return whole.assign(suspect=whole["suspect"].eq(True))
+        layers.append(features)
+        verdicts.append(pd.DataFrame(columns, by_feature.index).reindex(features.index))
+    added = pd.concat(verdicts, ignore_index=True)
+    added["suspect"] = added["suspect"].eq(True)
+    return clear_of(_stacked(layers), added, "training").join(added)
+
+
+def _stacked(layers: list["GeoDataFrame"]) -> "GeoDataFrame":
+    """Join layers without turning ids into floats. An attribute whose type differs between them is text."""
+    if len(layers) > 1:
+        layers = [layer.convert_dtypes() for layer in layers]
+        types = pd.concat([layer.dtypes for layer in layers]).astype(str).groupby(level=0).nunique()
+        layers = [layer.astype({name: "string" for name in layer if types[name] > 1}) for layer in layers]
+    return pd.concat(layers, ignore_index=True)
 
 
 def _outlines(source: Training, grid: Grid) -> "GeoDataFrame":

@@ -301,11 +301,34 @@ def test_a_legend_s_codes_under_any_header(saved, name, text):
         ("cdl,name\n5,soy\nfive,corn\nten,rice", "line 3"),
         ("code,name\nS,soy\nC,corn", "line 2"),
         ("5,soy\n1,corn", "needs the header"),
+        ("crop a:5\ncorn\nrice:2", "line 3"),
+        ("soy:5\ncorn:5", "line 2"),
+        ("name\nsoy:5\ncorn:x1\nrice:2", "line 2"),
     ],
 )
 def test_a_doubtful_legend_is_refused(saved, text, message):
     with pytest.raises(GeohmmError, match=message):
         read_legend(saved(text))
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+@pytest.mark.parametrize("line", ["{1}:{0}", " {1} = {0} ", '"{1}:{0}"', "{0}: {1}", "{0}={1};"])
+@pytest.mark.parametrize("end", ["\n", "\r\n\r\n", "\r"])
+def test_a_legend_of_names_and_codes_without_a_header(saved, name, line, end):
+    classes = {3: "maíz", 1: "wheat: winter, durum", 31: "forest 2"}
+    legend = read_legend(saved(end.join(["# 2024", *(line.format(*pair) for pair in classes.items())]), name))
+    assert list(zip(legend.values, legend.names, strict=True)) == sorted(classes.items())
+
+
+@pytest.mark.parametrize("top", ["name:code", "Crops of 2024", "Crops, 2024\n\nname"])
+def test_a_legend_of_names_and_codes_under_a_title(saved, top):
+    legend = read_legend(saved(f"{top}\nsoy:5\ncorn:1\nrye:9", "a.txt"))
+    assert (legend.values, legend.names) == ((1, 5, 9), ("corn", "soy", "rye"))
+
+
+def test_a_colon_in_a_table_s_names_is_no_code(saved):
+    legend = read_legend(saved("value,name\n5,mix 1:2\n7,mix 1:3"))
+    assert (legend.values, legend.names) == ((5, 7), ("mix 1:2", "mix 1:3"))
 
 
 def test_a_signed_url_is_known_by_its_file_s_ending():

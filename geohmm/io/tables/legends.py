@@ -22,6 +22,10 @@ _NAMES = r"(?!.*(code|value|id)$).*(class|label|crop|categor).*"
 _COLOUR_MAP_LINE = re.compile(  # value, red, green, blue, perhaps alpha, label
     r"^ *([-+.\de]+)[ ,]+(\d+[ ,]+\d+[ ,]+\d+)(?:[ ,]+\d+\b)?(?:[ ,]+(.+)|[ ,]*)$", re.MULTILINE
 )
+_NAME = (
+    r"(?P<name>(?:[^\t,;|]|[,;] )+?)"  # unlike a table's separator, a comma in a name has a space after it
+)
+_PAIRS = rf'^"?(?P<value>\d+)\s*[:=]\s*{_NAME}[",;]*$', rf'^"?{_NAME}"?\s*[:=]\s*(?P<value>\d+)[",;]*$'
 
 
 def read_legend(source: LegendSource) -> Legend:
@@ -38,6 +42,9 @@ def read_legend(source: LegendSource) -> Legend:
     if table.empty:
         raise GeohmmError(f"{where} has no rows; give one to each class")
     value_column, name_column = _columns(table, where)
+    if not value_column:
+        coded = table[name_column].astype(str).str.contains(r"[:=]\s*\d+$|^\d+\s*[:=]", na=False)
+        refuse_first(table[name_column][coded], where, "give the codes a column of their own, headed value")
     values = _codes(table[value_column], where) if value_column else list(range(1, len(table) + 1))
     given = table[name_column] if name_column else values
     names = [str(value) if pd.isna(name) else tidy(name) for value, name in zip(values, given, strict=True)]
@@ -47,7 +54,7 @@ def read_legend(source: LegendSource) -> Legend:
 
 
 def read_legend_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
-    """As `read_table`, but also QGIS's styles, and its colour maps, which have no header."""
+    """As `read_table`, but also QGIS's styles, its colour maps, and lines of name:code or code:name."""
     suffix = "" if isinstance(source, pd.DataFrame) else Path(source).suffix.lower()
     if suffix == ".qml":
         try:
@@ -55,11 +62,16 @@ def read_legend_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
         except (OSError, SyntaxError, ValueError) as error:
             raise GeohmmError(f"{source} is no QGIS style of a paletted raster; check the file") from error
         return entries[["value", "label", "color"]]
-    if suffix in (".txt", ".clr"):
-        lines = re.findall(r"^(?!#|INTERPOLATION).*\S", read_text(source), re.MULTILINE)
+    if suffix in (".txt", ".clr", ".csv"):
+        lines = re.findall(r"^(?!#|INTERPOLATION).*[^\s,;]", read_text(source), re.MULTILINE)
         matches = [match.groups() for line in lines if (match := _COLOUR_MAP_LINE.match(line))]
-        if 0 < len(matches) == len(lines):
+        if 0 < len(matches) == len(lines) and suffix != ".csv":
             return pd.DataFrame(matches, range(1, len(lines) + 1), ["value", "colour", "name"])
+        for pattern in _PAIRS:
+            pairs = pd.Series(lines, range(1, len(lines) + 1), str).str.strip().str.extract(pattern)
+            found = pairs["value"].notna()
+            if found.is_monotonic_increasing and found.mean() > 0.5:  # titles may come first
+                return pairs[found]
     return read_table(source)
 
 

@@ -15,7 +15,8 @@ _WORKBOOKS, _OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS, *_OTHER_WORKBOOKS)
 _SEPARATORS = "\t;|,"  # a tie goes to the first, since commas are also decimal marks
 _WORD = re.compile(r"[^\W\d]|^(19|20)\d\d$")  # a year heads a column too
-_QUOTED = re.compile(r'(?<![^\n\t;|, ])"[^"]*(?:""[^"]*)*"')
+_QUOTED = re.compile(r'(?<![^\r\n\t;|, ])"[^"]*(?:""[^"]*)*"')
+FORMULA = re.compile(r"'*\s*[=+\-@]")  # text that gets one more apostrophe in a CSV file, and loses it here
 
 
 def read_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
@@ -29,7 +30,7 @@ def read_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
     if (suffix := Path(path).suffix.lower()) in _OTHER_WORKBOOKS:
         raise GeohmmError(f"cannot read {suffix} files such as {path}; save it as .xlsx or CSV")
     cells = _sheet_cells(path, sheet) if suffix in _WORKBOOKS else _csv_cells(read_text(path), path)
-    cells = cells.fillna("").apply(lambda column: column.str.strip())
+    cells = cells.fillna("").map(_cell_text)
     cells = cells[(cells != "").any(axis=1) & ~cells[0].str.match("# |sep=")]
     # The header has more words than a title above it, and than a row below it, which holds numbers.
     words = cells.head(50).map(lambda cell: bool(_WORD.search(cell))).sum(axis=1)
@@ -50,6 +51,11 @@ def read_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def _cell_text(cell: str) -> str:
+    cell = cell.strip().replace("_x000D_", "\r")  # as Excel stores a carriage return
+    return cell.removeprefix("'") if FORMULA.match(cell) else cell
+
+
 def encoding_of(text: bytes) -> str | None:
     from charset_normalizer import from_bytes
 
@@ -58,9 +64,11 @@ def encoding_of(text: bytes) -> str | None:
 
 
 def read_text(path: PathLike) -> str:
+    """Read a file with a line feed at the end of each line; quoted text keeps its carriage returns."""
     try:
-        if encoding := encoding_of(Path(path).read_bytes()):
-            return Path(path).read_text(encoding).replace("\0", "").lstrip("\ufeff")
+        if encoding := encoding_of(stored := Path(path).read_bytes()):
+            text = stored.decode(encoding).replace("\0", "").lstrip("\ufeff")
+            return re.sub(rf"({_QUOTED.pattern})|\r\n?", lambda found: found[1] or "\n", text)
     except OSError as error:
         raise GeohmmError(f"cannot read {path}: {error.strerror}; check the path") from error
     raise GeohmmError(f'{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as "CSV UTF-8"')

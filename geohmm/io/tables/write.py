@@ -3,15 +3,19 @@
 import json
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
 import pandas as pd
 
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output, staged
+from geohmm.io.tables.read import FORMULA
 
-_FORMULA = re.compile(r"\s*[=+\-@]")
+_DIGITS = partial(np.format_float_positional, trim="-")  # the fewest that give the same float again
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
@@ -27,10 +31,9 @@ def write_sheet(table: pd.DataFrame, path: PathLike, *, overwrite: bool) -> None
         if scratch.suffix.lower() == ".json":
             scratch.write_text(json.dumps(records(table), indent=2, ensure_ascii=False) + "\n", "utf-8")
         else:
-            texts = table.select_dtypes(include=["object", "string", "category"])
-            safe = table.assign(**{name: _without_formulas(texts[name]) for name in texts})
-            safe.columns = pd.Index(map(_not_a_formula, table.columns))
-            text = safe.to_csv(index=False, float_format="%.12g")
+            safe = table.apply(_as_text).rename(columns=_not_a_formula)
+            # Cells are quoted for the characters that end a line, so both must.
+            text = safe.to_csv(index=False, lineterminator="\r\n")
             # Excel reads accents rightly only after a byte order mark.
             scratch.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
 
@@ -42,9 +45,11 @@ def xml_text(text: str) -> str:
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """Rows as JSON can hold them, with null for what is unknown."""
-    return json.loads(
-        table.to_json(orient="records", double_precision=12, date_format="iso", default_handler=str)
-    )
+    return json.loads(msgspec.json.encode(table.to_dict("records"), enc_hook=_json_text))
+
+
+def _json_text(cell: Any) -> str | None:
+    return None if cell is pd.NaT else getattr(cell, "isoformat", cell.__str__)()
 
 
 def figure(value: float | None, form: str) -> str:
@@ -60,12 +65,16 @@ def aligned(rows: list[list[str]], text_columns: int = 1) -> str:
     return "\n".join("  ".join(map(format, row, pads)).rstrip() for row in rows)
 
 
-def _without_formulas(column: pd.Series) -> pd.Series:
-    risky = column.astype("string").str.match(_FORMULA.pattern, na=False)
-    return column.astype(object).mask(risky, column[risky].astype(object).map(_not_a_formula))
+def _as_text(column: pd.Series) -> pd.Series:
+    """Spell out floats, which may be long ids, and escape formulas."""
+    if column.dtype.kind == "f":
+        return pd.Series(map(_DIGITS, column.to_numpy()), column.index, object).mask(column.isna())
+    if column.dtype.kind == "O":  # `map` would make floats of whole numbers beside blanks
+        return pd.Series(map(_not_a_formula, column.tolist()), column.index, object)
+    return column
 
 
 def _not_a_formula(cell: object) -> object:
     """A spreadsheet would run text such as `=1+1`; an apostrophe keeps it text."""
-    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not re.fullmatch(r"-\d+(\.\d+)?", cell)
+    is_formula = isinstance(cell, str) and FORMULA.match(cell) and not re.fullmatch(r"-\d+(\.\d+)?", cell)
     return f"'{cell}" if is_formula else cell

@@ -19,6 +19,9 @@ from geohmm.io.tables.read import chosen_layer, encoding_of
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
 
+PARQUET = (".parquet", ".geoparquet")
+# Or GDAL would read a Shapefile's wide integers as floats, and GeoJSON's text such as 2041/05/12 as dates.
+_OPEN_OPTIONS = {"ADJUST_TYPE": "YES", "DATE_AS_STRING": "YES"}
 FOLDER = "folder"  # the attribute that holds a placemark's KML folder
 _MEMBER = re.compile(r"(?!__MACOSX)(.*/)?[^./][^/]*\.((shp|kml|gpkg|geojson|gml|tab|fgb)$|gdb(?=/))", re.I)
 
@@ -39,11 +42,12 @@ def read_layer(path: str, layer: str | None) -> "GeoDataFrame":
     """The layer called `layer`, or else the only one; all the folders of a KML file are one layer."""
     import geopandas as gpd
     import pyogrio
+    from pyarrow import parquet
     from pyogrio.errors import DataLayerError, DataSourceError
 
     try:
-        if path.lower().endswith(".parquet"):
-            return gpd.read_parquet(path)
+        if path.lower().endswith(PARQUET):
+            return _with_exact_integers(gpd.read_parquet(path), parquet.read_table(path))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of dropped heights and unclosed rings
             datasets = _datasets(path)
@@ -66,13 +70,31 @@ def read_layer(path: str, layer: str | None) -> "GeoDataFrame":
 
 def _read(dataset: str, **options: Any) -> "GeoDataFrame":
     import geopandas as gpd
+    import pyarrow as pa
     import pyogrio
 
-    features = gpd.read_file(dataset, force_2d=True, on_invalid="fix", **options)
-    if gappy := [name for name in features.select_dtypes(float) if features[name].hasnans]:
-        info = pyogrio.read_info(dataset, **options)  # integers with nulls arrive as floats
-        whole = [name for name, kind in zip(info["fields"], info["dtypes"], strict=True) if "int" in kind]
-        return features.astype({name: "Int64" for name in gappy if name in whole})
+    about, table = pyogrio.read_arrow(dataset, return_fids=True, **options, **_OPEN_OPTIONS)
+    table.validate(full=True)  # that the text is UTF-8
+    key, *fields, shapes = table.columns
+    attributes = pa.table(fields, table.column_names[1:-1])
+    features = _with_exact_integers(attributes.to_pandas(), attributes)
+    features = features.rename(columns={"geometry": "geometry_"}).reindex(range(len(table)))
+    if times := list(features.select_dtypes("datetimetz")):  # Arrow calls local times UTC
+        features[times] = pyogrio.read_dataframe(dataset, columns=times, read_geometry=False, **options)[
+            times
+        ]
+    # A key that does more than count the rows is the user's id.
+    if about["fid_column"] not in features and (key.to_numpy() > len(key)).any():
+        features.insert(0, about["fid_column"], key.to_numpy())
+    outlines = gpd.GeoSeries.from_wkb(shapes.to_numpy(), crs=about["crs"], on_invalid="fix")
+    return gpd.GeoDataFrame(features, geometry=outlines.force_2d())
+
+
+def _with_exact_integers(features: Any, table: Any) -> Any:
+    """Restore the integers and booleans beside nulls, which pandas turns into floats and objects."""
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.null_count and re.match("u?int|bool", str(column.type)):
+            features[name] = pd.array(column.to_pylist())
     return features
 
 
@@ -92,9 +114,9 @@ def _shapefile(dataset: str, file: Path | zipfile.Path) -> "GeoDataFrame":
     _check_length(file, lambda header: 2 * struct.unpack_from(">I", header, 24)[0])
     folder: Any = file.parent
     _check_length(folder / f"{file.stem}.{'DBF' if file.name.endswith('SHP') else 'dbf'}", _table_bytes)
-    features = _read(dataset)
-    if pyogrio.read_info(dataset)["encoding"] == "UTF-8":  # GDAL found a code page and has converted it
-        return features
+    if pyogrio.read_info(dataset)["encoding"] == "UTF-8":  # GDAL finds a code page and converts it
+        return _read(dataset)
+    features = _read(dataset, encoding="ISO-8859-1")
     text = "\n".join([*features, *features.select_dtypes(["object", "string"]).stack().dropna().astype(str)])
     return features if text.isascii() else _read(dataset, encoding=encoding_of(text.encode("latin-1")))
 

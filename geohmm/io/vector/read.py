@@ -14,7 +14,7 @@ from geohmm.io.raster.align import describe_bounds
 from geohmm.io.raster.fetch import download, file_name, is_web
 from geohmm.io.tables.read import TABLE_SUFFIXES, read_table
 from geohmm.io.vector.coordinates import table_features
-from geohmm.io.vector.layers import holds_only_rasters, read_layer
+from geohmm.io.vector.layers import PARQUET, holds_only_rasters, read_layer
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -23,9 +23,9 @@ log = logging.getLogger("geohmm")
 
 _VECTOR_SUFFIXES = (
     ".gpkg", ".shp", ".geojson", ".json", ".geojsonl", ".kml", ".kmz", ".gml", ".fgb", ".gdb", ".sqlite",
-    ".tab", ".mif", ".gpx", ".dxf", ".zip", ".parquet", ".scpx", *TABLE_SUFFIXES,
+    ".tab", ".mif", ".gpx", ".dxf", ".zip", ".scpx", *PARQUET, *TABLE_SUFFIXES,
 )  # fmt: skip
-_FETCHED_WHOLE = (".kml", ".kmz", ".zip", ".scpx", ".parquet", *TABLE_SUFFIXES)  # GDAL reads the other URLs
+_FETCHED_WHOLE = (".kml", ".kmz", ".zip", ".scpx", *PARQUET, *TABLE_SUFFIXES)  # GDAL reads the other URLs
 _LONGEST_EDGE = 20_000  # metres; in middle latitudes such an edge bends by a few
 _EARTH_RADIUS = 6.371e6
 
@@ -61,7 +61,8 @@ def read_features(source: Any, crs: Any) -> "GeoDataFrame":
 def numbered_features(source: Any, crs: Any) -> "GeoDataFrame":
     """As `read_features`, but indexed by each feature's position in the source, from 0."""
     name = name_of(source)
-    features = _load(source, crs).reset_index(drop=True)
+    features = _load(source, crs)
+    features = features.reset_index(drop=features.index.name in (None, *features))  # a named index holds ids
     if features.geometry.name != "geometry":
         features = features.rename_geometry("geometry")
     return _repaired(_reprojected(_with_geometry(features, name), crs, name), name)

@@ -15,13 +15,18 @@ import pyproj
 from geohmm.companions import may_style
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output, staged
+from geohmm.io.vector.layers import PARQUET
 from geohmm.io.vector.style import LayerStyle
 
 if TYPE_CHECKING:
     import geopandas as gpd
 
-_LAYER_OPTIONS = {".gpkg": {}, ".shp": {"ENCODING": "UTF-8"}, ".geojson": {"RFC7946": "YES"}}
-_PARQUET = (".parquet", ".geoparquet")
+_LAYER_OPTIONS = {
+    ".gpkg": {},
+    ".shp": {"ENCODING": "UTF-8"},
+    # By default GDAL rounds floats of 18 digits, and turns text such as [1] into a list.
+    ".geojson": {"RFC7946": "YES", "SIGNIFICANT_FIGURES": "18", "AUTODETECT_JSON_STRINGS": "NO"},
+}
 
 
 class Layer(NamedTuple):
@@ -49,7 +54,7 @@ def check_features_output(
     suffix = path.suffix.lower()
     if len(layers) > 1 and suffix != ".gpkg":
         raise GeohmmError(f"{path.name} cannot hold the layers {', '.join(layers)}; end the name in .gpkg")
-    if suffix not in (*_LAYER_OPTIONS, *_PARQUET):
+    if suffix not in (*_LAYER_OPTIONS, *PARQUET):
         raise GeohmmError(
             f"cannot write a layer named {path.name}; end it in .gpkg, .parquet, .shp or .geojson"
         )
@@ -93,7 +98,7 @@ def write_layers(layers: Mapping[str, Layer | Stream], path: PathLike, *, overwr
                 raise GeohmmError(
                     "GeoJSON is in longitude and latitude, and the map has no CRS; write a .gpkg"
                 )
-            if suffix in _PARQUET:
+            if suffix in PARQUET:
                 _write_parquet(stream, scratch)
             else:
                 _write_ogr(stream, scratch, name)
