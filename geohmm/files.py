@@ -92,6 +92,7 @@ def _paths_in(sources: Iterable[object]) -> Iterator[Path]:
     for source in sources:
         if isinstance(source, str | os.PathLike):
             yield (path := Path(path_and_layer(source)[0]))
+            yield Path(re.sub(r"(?<=\w\w):[^:/\\]+$", "", str(path)))  # of FILE:BAND
             if path.suffix.lower() == ".vrt" and os.path.isfile(path):  # noqa: PTH113
                 # A vector VRT. GDAL lists the sources of a raster one itself.
                 names = re.findall(r"<SrcDataSource[^>]*>([^<]+)", path.read_text("utf-8", "replace"))

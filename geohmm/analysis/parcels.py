@@ -17,6 +17,7 @@ from geohmm.analysis.zone_layers import clear_of
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
 from geohmm.io.maps.map_legend import REJECTED_NAME, MapLegend
+from geohmm.io.maps.probabilities import legend_of_bands, with_classes
 from geohmm.io.maps.sources import SeveralBands
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.bands import listed
@@ -118,11 +119,14 @@ def _evidence(labels: Any, nodata: float | None) -> _Evidence:
     try:
         source = checked_map(labels, nodata)
     except SeveralBands:
-        scene = open_scene(labels, nodata=np.nan if nodata is None else nodata)
+        scene = with_classes(open_scene(labels, nodata=np.nan if nodata is None else nodata), labels)
         names = [str(band) for band in scene["band"].to_numpy()]
-        vote = partial(count_votes, physical(scene), counter=probability_votes, given=name_of(labels))
-        key = MapLegend.of(Legend.of(range(len(names)), names))
-        return _Evidence(vote, Grid.of(scene), key, source_files(scene), coded=False)
+        legend = legend_of_bands(names, [scene])
+        counter = partial(probability_votes, values=np.array(legend.values))
+        vote = partial(count_votes, physical(scene), counter=counter, given=name_of(labels))
+        return _Evidence(
+            vote, Grid.of(scene), MapLegend.of(legend), source_files(scene), bool(scene.attrs["legends"])
+        )
     vote = partial(count_votes, source.codes, counter=map_votes, given=source.nodata)
     return _Evidence(vote, source.grid, source.key, source.files, coded=True)
 

@@ -83,11 +83,13 @@ def map_votes(
 
 
 def probability_votes(
-    block: np.ndarray, spans: np.ndarray, inner: np.ndarray, parcels: int, name: str
+    block: np.ndarray, spans: np.ndarray, inner: np.ndarray, parcels: int, name: str, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Classes are the bands' numbers from 0. A pixel with no probability above 0 has no data."""
+    """The bands' classes have these `values`. A pixel with no probability above 0 has no data."""
     if (block < -1e-3).any() or not add_up_evenly(block[:, ::7, ::7].reshape(len(block), -1)):
-        raise GeohmmError(f"the bands of {name} are not class probabilities; give those, or a label map")
+        raise GeohmmError(
+            f"the bands of {name} are not class probabilities; give those, or a map as FILE or FILE:BAND"
+        )
     block = np.fmax(block, 0)
     sums = block.sum(0)
     scale = np.divide(CERTAIN, sums, out=np.zeros_like(sums), where=sums > 0)
@@ -102,7 +104,7 @@ def probability_votes(
 
     found = np.array([totals(np.rint(band * scale).astype(np.int64), spans, inner) for band in block])
     return (
-        np.arange(len(block)),
+        values,
         (found[:, 0] + (INNER_VOTES - 1) * found[:, 1]).T,
         totals(sums > 0, spans)[0],
     )

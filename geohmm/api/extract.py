@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from dask.base import tokenize
 from msgspec.structs import asdict
@@ -16,7 +17,6 @@ from geohmm.api.training import check_classes, of_pixels
 from geohmm.engine.cluster import check_workers, compute_on
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output
-from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.handles import close_files
 from geohmm.io.scene.open import examine_scene, pixel_files, settle_fill, source_files
 from geohmm.options import EXTRACTING
@@ -61,7 +61,7 @@ def extract(input: Any, output: PathLike | None = None, **options: Any) -> pd.Da
             if Path(output).suffix.lower() != ".parquet":
                 raise GeohmmError(f"cannot write samples to {Path(output).name}; end the name in .parquet")
         pool = read_pool(
-            settings.training, Grid.of(opened), field=source.field, legend=source.legend, seed=seed, fewest=1
+            settings.training, opened, field=source.field, legend=source.legend, seed=seed, fewest=1
         )
         if pool.samples:
             raise GeohmmError(f"{pool.samples[0].source} is extracted already; give it to `segment --train`")
@@ -71,7 +71,9 @@ def extract(input: Any, output: PathLike | None = None, **options: Any) -> pd.Da
         values_at = partial(of_pixels, scene.storage.physical)
         pixels, _ = read_labelled(scene.source, pool.labelled, len(pool.legend), values_at, seed)
         check_classes(pixels, pool)
-        frame = Samples(pixels, scene.bands, pool.legend, tokenize(opened.data.name)).to_frame()
+        fields = pool.ground[pixels.fields] * len(pool.legend) + pixels.classes  # those that overlap are one
+        pixels = pixels._replace(fields=np.unique(fields, return_inverse=True)[1])
+        frame = Samples(pixels, scene.bands, pool.legend, tokenize(opened.data.name), scene.grid).to_frame()
     if output is not None:
         write_samples(frame, output, overwrite=running.overwrite)
     return frame

@@ -14,6 +14,7 @@ from geohmm.api.training import read_trainer
 from geohmm.api.unknown import tell_uncovered
 from geohmm.choices import FAMILIES, SELECTORS, AnyDecoding, BpOptions
 from geohmm.errors import GeohmmError
+from geohmm.io.maps.probabilities import legend_of_bands
 from geohmm.io.scene.bands import listed
 from geohmm.legend import Legend
 from geohmm.limits import MAX_CLASSES
@@ -107,7 +108,7 @@ def clustered(scene: Prepared, decoding: AnyDecoding) -> Beginning:
         features = _features(scene, emission, decoding)
     labels = None
     if given_map(init):
-        pool = read_pool([init], scene.grid, field=None, legend=None, seed=settings.fitting.seed)
+        pool = read_pool([init], scene.scene, field=None, legend=None, seed=settings.fitting.seed)
         start, _ = read_trainer(scene, pool, emission, features)
         if wanted not in (None, len(start.legend)):
             raise GeohmmError(
@@ -156,9 +157,7 @@ def from_probabilities(scene: Prepared, decoding: AnyDecoding, trainer: Trainer 
         )
     if not add_up_evenly(scene.sample):
         log.warning("The bands do not add up to the same in every pixel; check that they are probabilities.")
-    codes = [int(name) for name in names if name.isdecimal()]
-    coded = len(codes) == len(names) and codes == sorted(set(codes))
-    legend = trainer.legend if trainer else Legend.of(codes if coded else range(1, len(names) + 1), names)
+    legend = trainer.legend if trainer else legend_of_bands(names, [scene.scene])
     priors: Any = scene.settings.source.priors
     if priors is None:
         # Each pixel's probabilities hold the classifier's priors, which context would count many times over.

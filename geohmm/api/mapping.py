@@ -85,7 +85,7 @@ def map_scene(scene: Prepared, beginning: Beginning, pool: Pool | None) -> Resul
 def shown_legend(own: Legend, source: Any) -> tuple[Legend, np.ndarray]:
     """The classes `own` as a legend table gives them, and which of `own` each of those is."""
     if source is None:
-        return own, np.arange(len(own))
+        return MapLegend.of(own).only(own.values), np.argsort(own.values)
     given = read_legend(source)
     values = values_in(given, own, "the model")
     if not set(given.values) >= set(values):

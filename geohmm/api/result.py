@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from geohmm.engine.outcome import Outcome
 from geohmm.files import PathLike
+from geohmm.io.maps.map_legend import MapLegend
 from geohmm.io.maps.write import to_raster
 from geohmm.io.raster.grid import Grid
 from geohmm.model.model import Model
@@ -56,6 +58,7 @@ class Result:
     def probabilities(self) -> xr.DataArray:
         """(band, y, x), with one band for each class. They take a pass, unless the run wrote them."""
         array = self._wrapped(self._outcome.probabilities(), "probabilities", ("band", "y", "x"))
+        array.attrs["geohmm_classes"] = msgspec.json.encode(MapLegend.of(self.model.legend)).decode()
         return array.assign_coords(band=list(self.model.legend.names))
 
     def _wrapped(self, values: Any, name: str, dims: tuple[str, ...]) -> xr.DataArray:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import xarray as xr
-from dask.base import tokenize
 from msgspec.structs import asdict
 
 from geohmm.api import first_model
@@ -25,6 +24,7 @@ from geohmm.choices import AnyDecoding
 from geohmm.engine.cluster import check_workers, compute_on
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output
+from geohmm.io.maps.probabilities import with_classes
 from geohmm.io.maps.write import check_raster_output, to_raster
 from geohmm.io.raster.ahead import reading_ahead, stop_reading_ahead
 from geohmm.io.raster.file import absolute
@@ -78,15 +78,8 @@ def segment(input: Any, output: PathLike | None = None, **options: Any) -> Resul
         stack.enter_context(reading_ahead(pixel_files(opened), options))
         source, pool = settings.source, None
         if source.train is not None:
-            grid, seed = Grid.of(opened), settings.fitting.seed
-            pool = read_pool(
-                settings.training,
-                grid,
-                field=source.field,
-                legend=source.legend,
-                seed=seed,
-                scene=tokenize(opened.data.name),
-            )
+            seed = settings.fitting.seed
+            pool = read_pool(settings.training, opened, field=source.field, legend=source.legend, seed=seed)
         labelled = pool.labelled if pool and pool.sources else None
         scene = Prepared(settle_fill(opened, labelled, saved.familiar.ground if saved else ()), settings)
         stop_reading_ahead()
@@ -136,9 +129,8 @@ def open_input(input: Any, settings: Settings, saved: Model | None) -> xr.DataAr
         scene = open_for(saved.bands, scene, input, **opening)
     if settings.source.from_probabilities or (saved and isinstance(saved.emission, Probabilities)):
         # Such rasters often tag 0 as nodata, but it is a probability unless all classes have it.
-        return scene.assign_coords(nodata=scene["nodata"].where(scene["nodata"] != 0)).assign_attrs(
-            _FillValue=math.nan
-        )
+        scene = scene.assign_coords(nodata=scene["nodata"].where(scene["nodata"] != 0))
+        return with_classes(scene, input).assign_attrs(_FillValue=math.nan)
     return scene
 
 

@@ -17,7 +17,7 @@ from geohmm.model.calendar import onto_calendar
 from geohmm.model.emissions.texture import tells_classes_apart
 from geohmm.model.features.features import Features
 from geohmm.model.features.season import Fill
-from geohmm.training.groups import reach_of
+from geohmm.training.groups import groups_of, reach_of
 from geohmm.training.holdout import hold_out
 from geohmm.training.pixels import Labelled, read_labelled
 from geohmm.training.pooling import Pool
@@ -31,25 +31,27 @@ def read_trainer(
 ) -> tuple[Trainer, Labelled | None]:
     """The trainer, and the pixels that `holdout` keeps from it."""
     seed, share, classes = scene.settings.fitting.seed, scene.settings.source.holdout, len(pool.legend)
-    labelled, held_out, counts = pool.labelled, None, pool.counts
+    labelled, samples, held_out, counts = pool.labelled, pool.samples, None, pool.counts
     if share:
         if not pool.sources:
             raise GeohmmError(
                 "--holdout needs fields on this scene, and samples have none; add some or drop it"
             )
-        held = hold_out(labelled, share, reach_of(scene.windows), seed)
-        every = np.concatenate([labelled.classes, *(one.pixels.classes for one in pool.samples)])
-        counts = np.round(counts * (1 - np.bincount(labelled.classes, held, classes) / np.bincount(every)))
+        parts = [labelled, *(one.labelled for one in samples)]
+        rows, cols, every, fields = map(np.concatenate, zip(*parts, strict=True))
+        groups = groups_of(pool.ground[fields], every, rows, cols, reach_of(scene.windows))
+        held = hold_out(groups, every, len(labelled.rows), share, seed)
+        counts = np.round(counts * (1 - np.bincount(every, held, classes) / np.bincount(every)))
+        held, *others = np.split(held, np.cumsum([len(part.rows) for part in parts[:-1]]))
         labelled, held_out = labelled.take(~held), labelled.take(held)
+        samples = [one._replace(pixels=one.pixels.take(~at)) for one, at in zip(samples, others, strict=True)]
     filler = steps.on(scene.calendar, scene.bands, scene.storage) if isinstance(steps, Fill) else None
-    sets, windows = [_brought(one, scene, steps) for one in pool.samples], scene.windows
+    sets, windows = [_brought(one, scene, steps) for one in samples if len(one.pixels.rows)], scene.windows
     if pool.sources:
         values_at = partial(of_pixels, filler) if filler else partial(of_tile, steps, scene.storage)
         own, richest = read_labelled(scene.source, labelled, classes, values_at, seed)
         sets, windows = [own, *sets], windows if windows.is_scene else richest
-    pixels = sets[0]
-    for other in sets[1:]:
-        pixels = pixels.join(other)
+    pixels = TrainingSet(*map(np.concatenate, zip(*sets, strict=True)))
     check_classes(pixels, pool)
     roughness = None
     if isinstance(steps, Features):
@@ -61,7 +63,16 @@ def read_trainer(
             if not tells_classes_apart(roughness, pixels.classes):
                 steps, roughness = steps.without_roughness(), None
     trainer = Trainer(
-        emission, pool.legend, counts.astype(int), pixels, steps, windows, scene.storage, filler, roughness
+        emission,
+        pool.legend,
+        counts.astype(int),
+        pixels,
+        steps,
+        windows,
+        scene.storage,
+        filler,
+        pool.ground,
+        roughness,
     )
     return trainer, held_out
 

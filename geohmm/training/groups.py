@@ -41,11 +41,11 @@ def groups_of(
 ) -> np.ndarray:
     """Each pixel's group, from 0. Points and patches under `reach` across join their near neighbours.
 
-    Only pixels of one kind (class and scene) are joined. Larger fields take in the small ones on them.
+    Only pixels of one kind, or class, are joined. Larger fields take in the small ones on them.
     """
     _, first, fields, sizes = np.unique(fields, True, True, True)
     side = reach / FINE
-    places = np.stack([rows, cols]).astype(float)
+    places = np.stack([rows - rows.min().clip(max=0), cols - cols.min().clip(max=0)]).astype(float)
     centres = np.array([np.bincount(fields, place) for place in places]) / sizes
     small = np.bincount(fields, np.square(places - centres[:, fields]).sum(0)) / sizes < reach**2 / 6
     if side < 1 or not small.any():
@@ -80,19 +80,31 @@ def _chains(cells: np.ndarray, span: int) -> np.ndarray:
     wanted = cells[:, None] + np.array(LINKS) @ (span, 1)
     found = np.searchsorted(cells, wanted).clip(0, len(cells) - 1)
     starts, links = np.nonzero(cells[found] == wanted)
-    ends, chains = np.stack([starts, found[starts, links]]), np.arange(len(cells))
-    while (np.diff(linked := chains[ends], axis=0)).any():
-        np.minimum.at(chains, linked.max(0), linked.min(0))
+    return linked(len(cells), np.stack([starts, found[starts, links]]))
+
+
+def linked(count: int, ends: np.ndarray) -> np.ndarray:
+    """Give each of `count` things the lowest number that links (2, link) lead to."""
+    chains = np.arange(count)
+    while (np.diff(pairs := chains[ends], axis=0)).any():
+        np.minimum.at(chains, pairs.max(0), pairs.min(0))
         chains = chains[chains]
     return chains
 
 
 def folds_of(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Each pixel's fold. A class's groups are dealt out by size; one with a single group is in none (-1)."""
+    """Each pixel's fold. A class's groups are dealt out by size; those that it needs are in none (-1)."""
     _, first, groups, sizes = np.unique(groups, True, True, True)
-    folds = np.full(len(sizes), -1)
+    folds = np.zeros(len(sizes), int)
     for k in np.unique(classes):
-        own = np.flatnonzero(classes[first] == k)
-        if len(own) > 1:
-            folds[own[np.argsort(-sizes[own], kind="stable")]] = (np.arange(len(own)) + k) % FOLDS
-    return folds[groups]
+        members = np.flatnonzero(classes[first] == k)
+        folds[members[np.argsort(-sizes[members], kind="stable")]] = (np.arange(len(members)) + k) % FOLDS
+    folds = folds[groups]
+    for fold in range(FOLDS):
+        folds[needed(folds == fold, groups, classes)] = -1
+    return folds
+
+
+def needed(held: np.ndarray, groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Find the pixels of the groups without which a class would have none but `held` ones."""
+    return np.isin(groups, groups[np.bincount(classes, ~held)[classes] == 0])

@@ -3,25 +3,25 @@
 import numpy as np
 
 from geohmm.errors import GeohmmError
-from geohmm.training.groups import groups_of
-from geohmm.training.pixels import Labelled
+from geohmm.training.groups import needed
 
 
-def hold_out(labelled: Labelled, share: float, reach: float, seed: int) -> np.ndarray:
-    """The pixels of about `share` of each class's fields; a class always keeps one to train on.
+def hold_out(groups: np.ndarray, classes: np.ndarray, mapped: int, share: float, seed: int) -> np.ndarray:
+    """Choose the pixels of about `share` of each class's groups; a class always keeps one to train on.
 
-    Points within `reach` pixels of each other count as one field.
+    The first `mapped` pixels lie on the scene. The others are samples, which go with the ground they lie on.
     """
-    generator, groups = np.random.default_rng(seed), labelled.patches
-    if len(groups):
-        groups = groups_of(labelled.patches, labelled.classes, labelled.rows, labelled.cols, reach)
-    held: list[int] = []
-    for k in np.unique(labelled.classes):
-        own = generator.permutation(np.unique(groups[labelled.classes == k]))
-        held.extend(own[: min(max(round(share * len(own)), 1), len(own) - 1)])
-    if not held:
+    generator = np.random.default_rng(seed)
+    chosen: list[int] = []
+    names, first = np.unique(groups[:mapped], return_index=True)
+    for k in np.unique(classes[first]):
+        members = generator.permutation(names[classes[first] == k])
+        chosen.extend(members[: min(max(round(share * len(members)), 1), len(members) - 1)])
+    held = np.isin(groups, chosen)
+    held &= ~needed(held, groups, classes)
+    if not held.any():
         raise GeohmmError(
             "--holdout needs a class with two or more separate fields, and points that lie close together "
             "count as one; label more places or drop it"
         )
-    return np.isin(groups, held)
+    return held

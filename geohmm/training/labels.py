@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from dask.base import tokenize
 
@@ -15,6 +16,7 @@ from geohmm.box import Box
 from geohmm.errors import GeohmmError
 from geohmm.io.maps.map_legend import MapLegend
 from geohmm.io.maps.open import LabelMap
+from geohmm.io.maps.styles import read_style
 from geohmm.io.raster.align import clip, footprint
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.lazy import lazy_array
@@ -24,8 +26,10 @@ from geohmm.io.tables.names import name_key, tidy
 from geohmm.io.vector.fields import clean_labels, label_field, names_by_code
 from geohmm.io.vector.label_runs import BLOCK, capped, connected, runs_of
 from geohmm.io.vector.read import is_vector, name_of, numbered_features
+from geohmm.io.vector.seasons import of_season
 from geohmm.kernels.runs import ranges
 from geohmm.legend import Legend
+from geohmm.training.groups import linked
 
 log = logging.getLogger("geohmm")
 
@@ -44,13 +48,20 @@ class Training:
     patches: np.ndarray  # from 0: the pixel's polygon, point or connected area
     counts: np.ndarray  # pixels of each class before capping
     legend: Legend
+    ground: np.ndarray  # (patch,): a number that overlapping patches share
     # These two are None for a label raster.
     features: Any = None  # GeoDataFrame of the labelled features, indexed by position in the source
     patch_features: np.ndarray | None = None  # (patch,): the index in `features` of each patch's feature
 
 
 def read_training(
-    train: Any, grid: Grid, *, field: str | None = None, legend: LegendSource | None = None, seed: int = 0
+    train: Any,
+    grid: Grid,
+    *,
+    field: str | None = None,
+    legend: LegendSource | None = None,
+    seed: int = 0,
+    dates: Any = (),
 ) -> Training:
     """The pixels of `grid` that `train` labels, up to about 200,000 a class.
 
@@ -65,38 +76,49 @@ def read_training(
         Names and colours for integer labels, or codes and colours for text labels.
     seed
         Chooses the blocks that a class keeps when it has too many pixels.
+    dates
+        Those of the scene. Features that are dated to another season are left out.
     """
     source = name_of(train)
     given = None if legend is None else read_legend(legend)
     if is_vector(train):
-        return _from_features(train, grid, field, given, seed, source)
+        return _from_features(train, grid, field, given, seed, source, dates)
     if field is not None:
         raise GeohmmError(f"{source} is a raster and has no fields; leave out --field")
     return _from_raster(train, grid, given, seed, source)
 
 
 def _from_features(
-    train: Any, grid: Grid, field: str | None, given: Legend | None, seed: int, source: str
+    train: Any, grid: Grid, field: str | None, given: Legend | None, seed: int, source: str, dates: Any
 ) -> Training:
     from geohmm.io.vector.rasterize import feature_crs, feature_runs, in_pixels, part_owners
 
     features = numbered_features(train, feature_crs(grid))
-    codes, known = _coded(features.drop(columns="geometry"), field, given, source)
+    attributes = features.drop(columns="geometry")
+    field = label_field(attributes, field, source)
+    current = of_season(attributes.drop(columns=field), pd.Series(dates), source)
+    codes, known = _coded(attributes[current], field, given, source)
     features = features.loc[codes.index]
     shapes = in_pixels(features, grid, source)
-    batches = feature_runs(shapes, codes.to_numpy(np.int64), grid, source)
+    overlaps = [np.zeros((2, 0), int)]
+    batches = feature_runs(shapes, codes.to_numpy(np.int64), grid, source, overlaps)
     runs, values, counts = capped(batches, PIXELS_PER_CLASS, seed, source)
     training = _pixels(runs, values, runs["value"], counts, known, source)
     if lost := ", ".join(MapLegend.of(known).only(set(codes) - set(counts)).names):
         log.warning("%s: no pixel of the scene is labelled %s, so the map will not have it.", source, lost)
-    owners = part_owners(shapes)[np.unique(runs["value"]) - 1]
-    return replace(training, features=features, patch_features=features.index.to_numpy()[owners])
+    owners, parts = part_owners(shapes), np.unique(runs["value"]) - 1
+    ground = linked(len(owners), np.hstack(overlaps) - 1)[parts]
+    return replace(
+        training, ground=ground, features=features, patch_features=features.index.to_numpy()[owners[parts]]
+    )
 
 
 def _from_raster(train: Any, grid: Grid, given: Legend | None, seed: int, source: str) -> Training:
     layer = Overlay.open(train, grid)
-    whole_file = isinstance(train, str | os.PathLike) and not file_and_band(train)[1]
-    key = LabelMap.of(train).key if whole_file or isinstance(train, xr.DataArray) else MapLegend()
+    if isinstance(train, str | os.PathLike) and (parts := file_and_band(train))[1]:
+        key = MapLegend.from_attrs(read_style(*parts))
+    else:
+        key = LabelMap.of(train).key if isinstance(train, str | os.PathLike | xr.DataArray) else MapLegend()
     listed = set(given.values if given else ())
     named = listed | {value for value in key.names if key.name_of(value) != str(value)}
     unlabelled = {code for code in {key.rejected} | ({key.background} - listed) if code is not None}
@@ -128,13 +150,15 @@ def _pixels(
         )
     if unnamed := ", ".join(str(code) for code in codes if code not in known.values):
         raise GeohmmError(f"{source} has values that the legend lacks: {unnamed}; add them to the legend")
+    numbers, patches = np.unique(patches, return_inverse=True)
     return Training(
         rows=np.repeat(runs["row"], lengths),
         cols=ranges(runs["col"], lengths),
         classes=np.repeat(np.searchsorted(codes, values), lengths),
-        patches=np.repeat(np.unique(patches, return_inverse=True)[1], lengths),
+        patches=np.repeat(patches, lengths),
         counts=np.array([counts[code] for code in codes]),
         legend=MapLegend.of(known).only(codes),
+        ground=numbers,
     )
 
 
@@ -210,9 +234,8 @@ def _whole_values(values: np.ndarray, labelled: np.ndarray, source: str) -> np.n
     return values.astype(np.int64)
 
 
-def _coded(attributes: Any, field: str | None, given: Legend | None, source: str) -> tuple[Any, Legend]:
+def _coded(attributes: Any, field: str, given: Legend | None, source: str) -> tuple[Any, Legend]:
     """The pixel value of each feature that has a label, and a legend that names those values."""
-    field = label_field(attributes, field, source)
     labels, paired = clean_labels(attributes[field], source), names_by_code(attributes, field)
     if labels.dtype.kind == "i":
         found = sorted(labels.unique())

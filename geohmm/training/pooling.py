@@ -1,10 +1,14 @@
 """Several sources of training data under one legend."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import xarray as xr
+from dask.base import tokenize
 
 from geohmm.errors import GeohmmError
 from geohmm.io.maps.map_legend import MapLegend
@@ -13,9 +17,13 @@ from geohmm.io.tables.legends import read_legend, values_in
 from geohmm.io.tables.names import class_key
 from geohmm.io.vector.read import is_vector, name_of
 from geohmm.legend import Legend
+from geohmm.training.ground import counted, shared_ground
 from geohmm.training.labels import Training, read_training
 from geohmm.training.pixels import Labelled
 from geohmm.training.samples import Samples, is_samples, read_samples
+from geohmm.training.training_set import TrainingSet
+
+log = logging.getLogger("geohmm")
 
 
 @dataclass(frozen=True)
@@ -27,57 +35,73 @@ class Pool:
     labelled: Labelled  # those on this scene; the patches of each source follow those of the last
     patch_classes: np.ndarray
     sources: list[Training]  # of those
-    samples: list[Samples]  # from other scenes
+    samples: list[Samples]  # from other scenes; their fields are numbered after the patches
+    ground: np.ndarray  # by patch or field: a number that those on the same ground share
 
 
 def read_pool(
     sources: Sequence[Any],
-    grid: Grid,
+    scene: xr.DataArray,
     *,
     field: str | None,
     legend: Any,
     seed: int,
     fewest: int = 2,
-    scene: str = "",
 ) -> Pool:
-    """With several sources, `field` is for those that have fields. `scene` is the token of this one."""
+    """With several sources, `field` is for those that have fields."""
     if not sources:
         raise GeohmmError("the list of training data is empty; give a file of labelled fields")
+    grid, dates = Grid.of(scene), scene["time"].to_numpy()
     own, samples, names = [], [], []
     for source in sorted(sources, key=is_samples):
         if is_samples(source):
             samples.append(read_samples(source))
         else:
             named = field if len(sources) == 1 or is_vector(source) else None
-            own.append(read_training(source, grid, field=named, legend=legend, seed=seed))
+            own.append(read_training(source, grid, field=named, legend=legend, seed=seed, dates=dates))
         names.append(samples[-1].source if samples else name_of(source))
     legends = [*(one.legend for one in own), *(_renamed(one, legend) for one in samples)]
     whole, places = _joined(legends, names)
     if len(whole) < fewest:
         raise GeohmmError(f"the training data has one class, {whole.names[0]}; label two or more")
-    counts, parts, patch_classes = np.zeros(len(whole), int), [[np.zeros(0, int)] * 4], np.zeros(0, int)
-    for one, place in zip(own, places, strict=False):
-        np.add.at(counts, place, one.counts)
-        parts.append([one.rows, one.cols, place[one.classes], one.patches + len(patch_classes)])
-        patch_classes = np.append(patch_classes, np.zeros(one.patches.max() + 1, int))
-        patch_classes[parts[-1][3]] = parts[-1][2]
-    labelled = Labelled(*map(np.concatenate, zip(*parts, strict=True)))
-    if len(own) > 1:  # a pixel counts once, as the first source has it
-        first = np.sort(np.unique(labelled.rows * grid.shape[1] + labelled.cols, return_index=True)[1])
-        counts -= np.bincount(np.delete(labelled.classes, first), minlength=len(whole))
-        labelled = labelled.take(first)
-    # Samples of this very scene, or given twice, would be tested on themselves.
-    taken, fresh = {scene: labelled.rows * 2**31 + labelled.cols}, []
-    for number, (sample, place) in enumerate(zip(samples, places[len(own) :], strict=True)):
-        pixels = sample.pixels._replace(
-            classes=place[sample.pixels.classes], scenes=sample.pixels.scenes + number
-        )
-        spots, earlier = pixels.rows * 2**31 + pixels.cols, taken.get(sample.scene, [])
-        taken[sample.scene] = np.union1d(earlier, spots).astype(int)
-        if len((pixels := pixels.take(~np.isin(spots, earlier))).classes):
-            fresh.append(sample._replace(pixels=pixels))
-            counts += np.bincount(pixels.classes, minlength=len(whole))
-    return Pool(whole, counts, labelled, patch_classes, own, fresh)
+    tokens = [tokenize(scene.data.name)] * len(own) + [one.scene for one in samples]
+    counts, ground, tables = np.zeros(len(whole), int), np.zeros(0, int), []
+    for number, place in enumerate(places):
+        if number < len(own):
+            one = own[number]
+            rows, cols, classes, fields, alike = one.rows, one.cols, one.classes, one.patches, one.ground
+            np.add.at(counts, place, one.counts - np.bincount(classes))  # those past the cap
+        else:
+            sample = samples[number - len(own)]
+            (rows, cols), classes = sample.places_on(grid), sample.pixels.classes
+            alike, fields = np.unique(sample.pixels.fields, return_inverse=True)
+        tables.append(Labelled(rows, cols, place[classes], fields + len(ground)))
+        ground = np.append(ground, len(ground) + np.unique(alike, return_inverse=True)[1])
+    labelled = Labelled(*map(np.concatenate, zip(*tables, strict=True)))
+    origin = np.arange(len(tables)).repeat([len(table.rows) for table in tables])
+    patch_classes, kept = np.zeros(len(ground), int), np.ones(len(origin), bool)
+    patch_classes[labelled.patches] = labelled.classes
+    if len(tables) > 1:
+        scenes = np.unique(tokens, return_inverse=True)[1][origin]
+        pixels = pd.DataFrame(labelled._asdict() | {"source": origin, "scene": scenes})
+        ground = shared_ground(pixels, ground)
+        kept = counted(pixels, ground)
+    counts += np.bincount(labelled.classes[kept], minlength=len(whole))
+    fresh = []
+    for number, sample in enumerate(samples, len(own)):
+        (rows, cols, classes, fields), at = tables[number], origin == number
+        moved = TrainingSet(sample.pixels.values, classes, fields, origin[at] + 1, rows, cols)
+        if kept[at].any():
+            fresh.append(sample._replace(pixels=moved.take(kept[at])))
+        if not sample.grid and len(set(tokens)) > 1:
+            log.warning(
+                "%s does not record its grid. If that is not this scene's, held-out accuracy may be too "
+                "high; run `geohmm extract` again.",
+                sample.source,
+            )
+    patches = sum(len(one.ground) for one in own)
+    labelled = labelled.take(kept & (origin < len(own)))
+    return Pool(whole, counts, labelled, patch_classes[:patches], own, fresh, ground)
 
 
 def _renamed(samples: Samples, legend: Any) -> Legend:

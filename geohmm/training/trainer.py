@@ -57,19 +57,27 @@ class Trainer:
     windows: WindowSample  # stored values round many of the pixels
     storage: Storage  # of those windows
     filler: Filler | None  # for a season, turns them into features
+    ground: np.ndarray  # by field: a number that those on the same ground share
     roughness: np.ndarray | None = None  # of the pixels, if the steps measure it
 
     @cached_property
-    def groups(self) -> np.ndarray:
-        """Each pixel's field, where points that lie close together count as one."""
+    def sites(self) -> np.ndarray:
+        """Each pixel's ground, where points that lie close together count as one."""
         pixels = self.pixels
-        kinds = pixels.scenes * len(self.legend) + pixels.classes
-        return groups_of(pixels.fields, kinds, pixels.rows, pixels.cols, reach_of(self.windows))
+        ground = self.ground[pixels.fields]
+        return groups_of(ground, pixels.classes, pixels.rows, pixels.cols, reach_of(self.windows))
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """The sites, cut where their scene or class differs."""
+        scenes, classes = self.pixels.scenes, self.pixels.classes
+        keys = (self.sites * (scenes.max() + 1) + scenes) * len(self.legend) + classes
+        return np.unique(keys, return_inverse=True)[1]
 
     @cached_property
     def folds(self) -> np.ndarray:
-        """Each pixel's fold; -1 for the only group of a class."""
-        return folds_of(self.groups, self.pixels.classes)
+        """Each pixel's fold; -1 for the only site of a class."""
+        return folds_of(self.sites, self.pixels.classes)
 
     @property
     def features(self) -> Features:
@@ -109,11 +117,9 @@ class Trainer:
 
     def table(self, confusion: np.ndarray) -> pd.DataFrame:
         """A row for each class, from held-out counts (true, mapped)."""
-        return class_table(self.legend, self.counts, np.bincount(self._group_classes), confusion)
-
-    @cached_property
-    def _group_classes(self) -> np.ndarray:
-        return self.pixels.classes[np.unique(self.groups, return_index=True)[1]]
+        classes = len(self.legend)
+        fields = np.bincount(np.unique(self.sites * classes + self.pixels.classes) % classes)
+        return class_table(self.legend, self.counts, fields, confusion)
 
     @cached_property
     def _areas(self) -> np.ndarray:

@@ -12,13 +12,8 @@ class TrainingSet(NamedTuple):
     classes: np.ndarray  # index into the legend
     fields: np.ndarray  # the pixel's polygon, point or connected patch
     scenes: np.ndarray  # 0 for the scene that is being mapped; others come from `extract`
-    rows: np.ndarray  # in that scene
+    rows: np.ndarray  # on the grid of the scene that is being mapped, or beyond it
     cols: np.ndarray
 
     def take(self, chosen: np.ndarray | slice) -> "TrainingSet":
         return TrainingSet(*(array[chosen] for array in self))
-
-    def join(self, other: "TrainingSet") -> "TrainingSet":
-        """Both sets, which have one legend and the same features. Their fields stay apart."""
-        other = other._replace(fields=other.fields + self.fields.max(initial=-1) + 1)
-        return TrainingSet(*map(np.concatenate, zip(self, other, strict=True)))

@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from geohmm.errors import GeohmmError, public
+from geohmm.io.maps.probabilities import legend_of_bands
 from geohmm.io.raster.archives import natural_order
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.graph import scene_reader_of
@@ -110,8 +111,6 @@ def joint_legend(scenes: Sequence[xr.DataArray], inputs: Sequence[Input]) -> tup
         names += [name for name in fullest if class_key(name) not in map(class_key, names)]
     if len(names) > MAX_CLASSES:
         raise GeohmmError(f"the years have {len(names)} classes, over {MAX_CLASSES}; name their bands alike")
-    coded = all(name.isdecimal() for name in names) and len(set(map(int, names))) == len(names)
-    names = sorted(names, key=int) if coded else names
     places = [
         np.array([find_name(name, names, input.name)[0] for name in own])
         for own, input in zip(bands, inputs, strict=True)
@@ -128,7 +127,7 @@ def joint_legend(scenes: Sequence[xr.DataArray], inputs: Sequence[Input]) -> tup
             )
         if lacking := [name for k, name in enumerate(names) if k not in own]:
             log.info("%s has no band for %s, so its map will have none.", input.name, listed(lacking))
-    return Legend.of([int(name) for name in names] if coded else range(1, len(names) + 1), names), places
+    return legend_of_bands(names, sorted(scenes, key=len, reverse=True)), places
 
 
 def _has_names(scene: xr.DataArray) -> bool:

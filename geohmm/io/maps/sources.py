@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from geohmm.io.raster.handles import closing_after_reads
 from geohmm.io.raster.source_files import is_zarr
 from geohmm.io.scene.arrays import as_data_array
 from geohmm.io.scene.open import open_scene
+from geohmm.io.scene.overlay import file_and_band
 from geohmm.io.scene.xarray_files import open_dataset
 
 MapSource = PathLike | xr.DataArray | np.ndarray
@@ -38,27 +40,35 @@ def read_map(source: MapSource) -> xr.DataArray:
         raise GeohmmError(
             f"a {type(source).__name__} is not a map; give a path, or labels such as result.labels"
         )
-    path = os.fspath(source)
+    path, band = file_and_band(os.fspath(source))
+    if (of_tiles := re.fullmatch(r"(..+):([^:/\\]+)", path)) and _tiles_in(of_tiles[1]):
+        path, band = of_tiles.groups()
     if is_zarr(path):
         rasters = [array for array in open_dataset(path).data_vars.values() if array.ndim >= 2]
+        if named := [array for array in rasters if array.name == band]:
+            rasters, band = named, None
         if not rasters:
             raise GeohmmError(f"{path} holds no raster that xarray reads; convert it with gdal_translate")
         if len(rasters) > 1:
-            raise GeohmmError(f"{path} holds {len(rasters)} rasters; open it with xarray and pass one")
-        array = _single_band(rasters[0], path).chunk(BLOCK)
+            raise GeohmmError(f"{path} holds {len(rasters)} rasters; choose one as {path}:{rasters[0].name}")
+        chosen = open_scene(rasters[0], bands=band, nodata=np.nan, mask=False) if band else rasters[0]
+        array = _single_band(chosen, path).chunk(BLOCK)
         return array.assign_attrs(own_tags(array.attrs), source_files=[os.path.abspath(path)])  # noqa: PTH100
     with closing_after_reads():
         tiles = _tiles_in(path) or [path]
         if len(tiles) > 1:
             _check_side_by_side(tiles)
-        scene = open_scene(tiles, nodata=np.nan, mosaic=len(tiles) > 1)  # a border of one class is no collar
-        return _single_band(scene, path).assign_attrs(_joined_style(tiles, scene.dtype))
+        # A border of one class is no collar, and another band is no cloud mask.
+        scene = open_scene(
+            tiles, bands=band, nodata=np.nan, mask=False if band else None, mosaic=len(tiles) > 1
+        )
+        return _single_band(scene, path).assign_attrs(_joined_style(tiles, band, scene.dtype))
 
 
 def _single_band(array: xr.DataArray, name: str) -> xr.DataArray:
     y, x = spatial_dims(array)
     if array.size != array.sizes[y] * array.sizes[x]:
-        raise SeveralBands(f"{name} has several bands; give a label map, which has one")
+        raise SeveralBands(f"{name} has several bands; choose the one with the classes, as in FILE:1")
     return array.squeeze([dim for dim in array.dims if dim not in (y, x)]).transpose(y, x)
 
 
@@ -93,8 +103,8 @@ def _check_side_by_side(tiles: list[str]) -> None:
             )
 
 
-def _joined_style(tiles: list[str], dtype: np.dtype) -> dict:
-    styles = [read_style(tile) for tile in tiles]
+def _joined_style(tiles: list[str], band: str | None, dtype: np.dtype) -> dict:
+    styles = [read_style(tile, band) for tile in tiles]
     if len(tiles) == 1:
         return styles[0]
     joined = MapLegend()

@@ -16,15 +16,17 @@ from rasterio.io import DatasetReader, MemoryFile
 from geohmm.files import PathLike
 from geohmm.io.maps.map_legend import REJECTED_NAME, MapLegend
 from geohmm.io.raster.file import Raster
+from geohmm.io.scene.overlay import open_band
 from geohmm.io.tables.read import find_column, to_numbers
 
-OWN_TAGS = ("geohmm_legend", "geohmm_run")
+OWN_TAGS = ("geohmm_legend", "geohmm_run", "geohmm_classes")
 _HEADERS = {"2": "name", "3": "min", "5": "value"}  # by GDAL's usage of a column
 
 
-def read_style(path: PathLike) -> dict[str, Any]:
+def read_style(path: PathLike, band: str | None = None) -> dict[str, Any]:
     """Attributes for the map at `path`: our own metadata, or else a legend from what GIS tools read."""
-    return Raster.open(path).file.use(_style_of)
+    raster, index = open_band(str(path), band) if band else (Raster.open(path), 1)
+    return raster.file.use(lambda dataset: _style_of(dataset, index))
 
 
 def own_tags(tags: Mapping[Any, Any]) -> dict[str, str]:
@@ -32,27 +34,31 @@ def own_tags(tags: Mapping[Any, Any]) -> dict[str, str]:
     return {str(name).lower(): value for name, value in tags.items() if str(name).lower() in OWN_TAGS}
 
 
-def _style_of(dataset: DatasetReader) -> dict[str, Any]:
+def _style_of(dataset: DatasetReader, index: int) -> dict[str, Any]:
     if "geohmm_legend" in (tags := own_tags(dataset.tags())):
         return tags
-    names = _gdal_names(dataset) or _esri_names(Path(f"{dataset.name}.vat.dbf"))
+    names = _gdal_names(dataset, index) or _esri_names(Path(f"{dataset.name}.vat.dbf"))
     rejected = next((value for value, name in names.items() if name == REJECTED_NAME), None)
-    return MapLegend(names, _palette(dataset), rejected=rejected).attrs(np.dtype(dataset.dtypes[0]))
+    return MapLegend(names, _palette(dataset, index), rejected=rejected).attrs(
+        np.dtype(dataset.dtypes[index - 1])
+    )
 
 
-def _palette(dataset: DatasetReader) -> dict[int, str]:
-    if dataset.colorinterp[0] != ColorInterp.palette:
+def _palette(dataset: DatasetReader, index: int) -> dict[int, str]:
+    if dataset.colorinterp[index - 1] != ColorInterp.palette:
         return {}
-    entries = dataset.colormap(1).items()
+    entries = dataset.colormap(index).items()
     # Unused entries are black, and a 16-bit palette has 65,536 of them.
     return {value: "#" + bytes(rgba[:3]).hex() for value, rgba in entries if value < 256 or any(rgba[:3])}
 
 
-def _gdal_names(dataset: DatasetReader) -> dict[int, str]:
+def _gdal_names(dataset: DatasetReader, index: int) -> dict[int, str]:
     # rasterio has no call for category names or attribute tables, but a VRT copy spells both out.
     with MemoryFile(ext=".vrt") as copy:
         rasterio.shutil.copy(dataset, copy.name, driver="VRT")
-        band = ElementTree.fromstring(copy.read().decode(errors="replace"))
+        band = ElementTree.fromstring(copy.read().decode(errors="replace")).findall("VRTRasterBand")[
+            index - 1
+        ]
     categories = {value: item.text for value, item in enumerate(band.iter("Category")) if item.text}
     table = band.find(".//GDALRasterAttributeTable")
     return categories or ({} if table is None else _table_names(table))

@@ -56,11 +56,11 @@ def burn(shapes: np.ndarray, values: np.ndarray, rows: slice, cols: slice, dtype
 
 
 def feature_runs(
-    shapes: np.ndarray, classes: np.ndarray, grid: Grid, source: str
+    shapes: np.ndarray, classes: np.ndarray, grid: Grid, source: str, overlaps: list | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Batches of runs whose values number the features' parts from 1, and the runs' classes.
 
-    Pixels that two classes claim are left out.
+    Pixels that two classes claim are left out. `overlaps` gains the pairs of parts that share any other.
     """
     if outside := int((~on_grid(shapes, grid)).sum()):
         log.warning("%s: %d of %d features lie outside the raster.", source, outside, len(shapes))
@@ -78,6 +78,8 @@ def feature_runs(
         highest, lowest = (burn(parts[n], numbers[n], rows, cols, "int32") for n in (near, near[::-1]))
         shared = np.nonzero(highest != lowest)
         conflict = class_of[highest[shared]] != class_of[lowest[shared]]
+        if overlaps is not None:
+            overlaps.append(np.unique([highest[shared][~conflict], lowest[shared][~conflict]], axis=1))
         highest[shared[0][conflict], shared[1][conflict]] = 0
         disputed += int(conflict.sum())
         runs = runs_of(highest, highest > 0, rows.start, cols.start)
