@@ -54,11 +54,12 @@ def _days(text: pd.Series, order: str) -> pd.Series:
     """Read dates, putting the parts of those such as 01/04/2024 in this `order`. A bare year is no date."""
     text = text.mask(text.str.match(_YEARS, na=False))
     text = text.str.replace(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}).*", order, regex=True).str.removesuffix(".0")
-    named = text.str.contains("[A-Za-z]{3}.*\\d{4}", na=False)  # 1 April 2024
+    named = text.str.contains(r"[A-Za-z]{3}.*\d{4}", na=False)  # 1 April 2024
     days = pd.to_datetime(text.mask(named), format="ISO8601", errors="coerce", utc=True)
-    return days.fillna(pd.to_datetime(text[named], format="mixed", errors="coerce", utc=True)).dt.tz_localize(
-        None
-    )
+    serials = text.str.extract(r"^(\d{5})$")[0].astype(float)  # as Excel counts days
+    days = days.mask(serials.notna(), pd.to_datetime(serials, unit="D", origin="1899-12-30", utc=True))
+    days = days.fillna(pd.to_datetime(text[named], format="mixed", errors="coerce", utc=True))
+    return days.dt.tz_localize(None)
 
 
 def _verdicts(
