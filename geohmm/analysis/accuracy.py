@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import shapely
 
 from geohmm.analysis.areas import estimated_table
 from geohmm.analysis.background import checked_map
@@ -132,7 +131,7 @@ def assess(
         return assess_reference(source, found, None, match)[0]
     if found.kind != "points":
         raise GeohmmError("--zones is for a sample of points; leave it out, and clip the reference instead")
-    survey = Survey.on(shapely.union_all(districts.in_pixels), source, found, match=match)
+    survey = Survey.of(source, found, districts.in_pixels, match=match, only_zones=True)
     return _assess(source, survey.pairs, survey, _NOTES["points"], match)
 
 
@@ -168,13 +167,13 @@ def assess_pairs(mapped: np.ndarray, true: np.ndarray, legend: Legend) -> Assess
 
 def _assess(source: LabelMap, pairs: Crosstab, survey: Survey | None, note: str, match: bool) -> Assessment:
     if match:
-        return _matched(pairs, survey.sample if survey else None, note)
+        return _matched(pairs, survey.assessed() if survey else None, note)
     if doubt := coding_doubt(pairs):
         log.warning(doubt)
     if survey is None:
         return _summarise(pairs, None, note)
     table = estimated_table(survey, source.key.rejected).reset_index(drop=True)
-    return replace(_summarise(pairs, survey.sample, note), areas=table)
+    return replace(_summarise(pairs, survey.assessed(), note), areas=table)
 
 
 def _matched(pairs: Crosstab, sample: Sample | None, note: str) -> Assessment:

@@ -46,7 +46,8 @@ def areas(
         Polygons, and the attribute that names them. Polygons with one name are one zone, and zones may
         overlap.
     reference, field
-        Labelled points from a random sample, and the attribute that holds their true class.
+        Labelled points from a random sample, and the attribute that holds their true class. With `zones`,
+        the estimates include nodata within them if the points were drawn there too.
     nodata
         A value of the map that marks gaps, besides any that it declares; NaN if every value is a class.
     output, overwrite
@@ -120,7 +121,12 @@ def area_table(totals: Tally, rejected: int | None) -> pd.DataFrame:
 def estimated_table(survey: Survey, rejected: int | None, zones: Zones | None = None) -> pd.DataFrame:
     """As `area_table`, with estimates: for the zones, or else for all the ground that was sampled."""
     totals, names = survey.by_zone if zones else survey.whole, survey.pairs.names[:-1]
-    found, points = survey.zone_areas(zones.in_pixels) if zones else survey.areas()
+    found, points = survey.zone_areas() if zones else survey.areas()
+    if zones and not survey.with_nodata and (gaps := totals.pixels[:, -1].sum()):
+        log.warning(
+            "The estimates leave out %d pixels of nodata in the zones, which the labelled points do not "
+            "cover. To estimate whole zones, draw the sample with --zones.", gaps,
+        )  # fmt: skip
     columns = {
         "estimate": found.value,
         "ci95": found.ci95,
@@ -130,9 +136,9 @@ def estimated_table(survey: Survey, rejected: int | None, zones: Zones | None = 
     }
     table = _full_table(totals, rejected, names)
     for name, amounts in columns.items():  # no ground is truly rejected or nodata
-        padded = np.pad(amounts[:, :-1], ((0, 0), (0, 2)), constant_values=np.nan)
+        padded = np.pad(amounts[:, :-2], ((0, 0), (0, 2)), constant_values=np.nan)
         table[f"{name}_ha"] = padded.ravel() * totals.unit_hectares
-    table["points"] = np.pad(points, ((0, 0), (0, 1))).ravel()
+    table["points"] = points.ravel()
     return _without_empty_gaps(table, len(names))
 
 

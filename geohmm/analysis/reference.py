@@ -18,7 +18,7 @@ from geohmm.errors import GeohmmError
 from geohmm.io.maps.map_legend import MapLegend
 from geohmm.io.maps.open import LabelMap, check_value_count
 from geohmm.io.scene.fill import FILLS
-from geohmm.io.tables.read import find_column, numbers
+from geohmm.io.tables.read import find_column, numbers, to_numbers
 from geohmm.io.vector.fields import reference_labels
 from geohmm.io.vector.rasterize import feature_crs, feature_runs, in_pixels
 from geohmm.io.vector.read import is_vector, name_of, read_features
@@ -26,14 +26,17 @@ from geohmm.io.vector.read import is_vector, name_of, read_features
 log = logging.getLogger("geohmm")
 
 REFERENCE_FIELD = "reference"
+_DESIGN = ("point", "map_value", "stratum", "weight", "stratum_ha")
+_DRAW = ("draw", "frame", "zone", "zone_sum", "part_sum")  # other samples may mean anything by these
 
 
 @dataclass(frozen=True)
 class Reference:
     """Where the map has data: rows of `value` (the map's), `label` (the reference's) and `count`.
 
-    Points have a row each, with their position in pixels as `x` and `y`. `design` has what they store of
-    their drawing, under the same index, and also for labelled points that the map has no data for.
+    Points have a row each, with their position in pixels as `x` and `y`. `design` has these columns for
+    all labelled points, under the same index, and what they store of their drawing. In it, `skipped` says
+    that those labelled need not be a random choice, and `appended` that there are several draws.
     """
 
     kind: Literal["points", "polygons", "raster"]
@@ -78,22 +81,22 @@ def _from_features(labels: LabelMap, reference: Any, field: str | None, match: b
 
 
 def _design(attributes: pd.DataFrame, name: str) -> pd.DataFrame:
-    """Those of `point`, `map_value`, `stratum` (numbered), `weight` and `size` that the features store."""
-    found = {
-        key: find_column(attributes, [key])
-        for key in ("point", "map_value", "stratum", "weight", "stratum_ha")
-    }
-    design = attributes[list(filter(None, found.values()))].replace("", None)
-    design = design.set_axis([key for key in found if found[key]], axis=1).dropna(axis=1, how="all")
+    """Read what the features store of their drawing, with `stratum`, `draw`, `zone` and `part` numbered."""
+    found = {column: key for key in _DESIGN + _DRAW if (column := find_column(attributes, [key]))}
+    design = attributes[list(found)].rename(columns=found).replace("", None).dropna(axis=1, how="all")
+    if {"draw", "frame", "stratum_ha", "stratum", "weight"} <= set(design):
+        design["map_value"] = 0  # it marks our samples, but may have been deleted to blind the labeller
+    design = design.assign(**{key: None for key in _DRAW if key not in design or "map_value" not in design})
+    design["draw"] = pd.factorize(to_numbers(design["draw"]), use_na_sentinel=False)[0]
     if "stratum" not in design or "weight" not in design:
         drawn = "map_value" in design and design["map_value"].notna().all()
-        return design.filter(["point", "map_value"] if drawn else [])
+        return design.filter(["draw", "point", "map_value"] if drawn else ["draw"])
     if added := int((blank := design[["stratum", "weight"]].isna().any(axis=1)).sum()):
         log.warning(
             "%s: left out %d points without a stratum or weight, as not drawn at random.", name, added
         )
     design = design[~blank].assign(weight=numbers(design["weight"], name))
-    strata = design.groupby(list(design.filter(["stratum", "stratum_ha"])), dropna=False)
+    strata = design.groupby(list(design.filter(["draw", "stratum", "stratum_ha"])), dropna=False)
     if "stratum_ha" in design:
         size = numbers(design["stratum_ha"], name)
     elif "map_value" in design or (strata["weight"].std() > 1e-3 * strata["weight"].mean()).sum() == 0:
@@ -106,13 +109,27 @@ def _design(attributes: pd.DataFrame, name: str) -> pd.DataFrame:
         raise GeohmmError(
             f"{name} has a weight or stratum_ha that is not above 0; restore it as it was drawn"
         )
-    return design.assign(stratum=strata.ngroup(), size=size)
+    appended = (size.groupby(design["stratum"]).transform("nunique") > 1) | (design["draw"].nunique() > 1)
+    design = design.assign(stratum=strata.ngroup(), size=size, appended=appended)
+    # Older samples do not store these sums, but their unlabelled points are usually still there.
+    weight = design["weight"] * size / strata["weight"].transform("sum")
+    for key, within_zone in (("part", "stratum"), ("zone", "draw")):
+        design[key] = design.groupby([within_zone, "zone", "frame"], dropna=False).ngroup()
+        sums = to_numbers(design[f"{key}_sum"])
+        design[f"{key}_sum"] = sums.where(sums > 0, weight.groupby(design[key]).transform("sum"))
+    return design.assign(frame=design["frame"].astype(str).fillna(""))
 
 
 def _from_points(
     labels: LabelMap, shapes: np.ndarray, true: pd.Series, design: pd.DataFrame, name: str
 ) -> Reference:
     true = true[true.index.isin(design.index)]
+    skipped = len(true) < len(design)
+    if {"point", "map_value"} <= set(design):  # a draw is in random order, so one may stop at any point
+        repeat = design.groupby(["draw", "point"]).cumcount()
+        last = to_numbers(design["point"])[true.index].groupby([design["draw"], repeat]).max()
+        # Appended draws without weights may be as uneven as skipping makes a sample.
+        skipped = last.sum() > len(true) or (len(last) > 1 and "weight" not in design)
     positions, feature = shapely.get_coordinates(shapes[true.index], return_index=True)
     design = design.loc[true.index[feature]].reset_index(drop=True)
     points = pd.DataFrame(positions, columns=["x", "y"]).assign(label=true.to_numpy()[feature], count=1)
@@ -122,12 +139,14 @@ def _from_points(
     height, width = labels.grid.shape
     inside = points[points["x"].between(0, width, "left") & points["y"].between(0, height, "left")]
     pairs = inside.assign(value=values_at(labels.codes, *inside[["y", "x"]].to_numpy(np.int64).T))
+    design = design.assign(skipped=skipped, **pairs)
     pairs = pairs[pairs["value"] != labels.nodata]
     if 0 < len(pairs) < len(points):
         lost = len(points) - len(pairs)
         log.warning(
-            "%s: left out %d of %d points, which lie off the map or on nodata.", name, lost, len(points)
-        )
+            "%s: %d of %d points lie off the map or on nodata. Those on nodata count only for areas "
+            "within --zones.", name, lost, len(points),
+        )  # fmt: skip
     if "point" not in design and (repeats := pairs.duplicated(["x", "y"]).sum()) > len(pairs) / 5:
         log.warning("%s: %d points repeat others; each is taken for a draw of its own.", name, repeats)
     return Reference("points", pairs, design=design)

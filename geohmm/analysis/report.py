@@ -98,7 +98,7 @@ def report(
         check_coding(survey, found)
         totals, table = survey.whole, estimated_table(survey, rejected)
         zone_table = estimated_table(survey, rejected, districts) if districts else None
-        parts["within_districts"] = not survey.is_whole_map
+        parts |= {"within_districts": survey.within_zones, "with_nodata": survey.with_nodata}
     else:
         table = area_table(totals := tally(source), rejected)
         zone_table = area_table(tally(source, shapes), rejected) if districts else None

@@ -13,7 +13,7 @@ from geohmm.cli.options import file_option, output_option, overwrite_option, ver
 @map_argument
 @output_option("The points: .gpkg, .shp, .geojson, .parquet or .csv.", kind="vector")
 @click.option("-n", type=int, metavar="N", help="Points in all.  [default: 500]")
-@zone_options("Polygons, such as districts: sample only these, and give the small ones more.")
+@zone_options("Polygons, such as districts: sample only these, nodata too; small ones get more.")
 @file_option(
     "--confidence", kind="raster", help="Confidence or probabilities: more points where they are low."
 )

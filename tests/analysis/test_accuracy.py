@@ -150,7 +150,7 @@ def test_samples_are_seeded_stratified_and_blind_to_chunks():
     assert np.bincount(points["map_value"])[1:].tolist() == pytest.approx(
         [*291 * sizes / sizes.sum(), 9], abs=1
     )
-    assert len(sample(as_map(indices), target_se=0.01, expected_accuracy=0.9)) == 900
+    assert len(sample(as_map(indices * 0), target_se=0.01, expected_accuracy=0.9)) == 900
 
 
 def test_samples_follow_ground_area_not_pixels():

@@ -68,15 +68,23 @@ def test_labelled_points_stand_in_for_the_unvisited_ones_of_their_stratum(points
         if blank == "deleted"
         else points.assign(reference=points["reference"].where(visited, blank))
     )
-    assert estimates(MAP, part) == pytest.approx(estimates(MAP, points[visited][["reference", "geometry"]]))
+    sizes = points.groupby("stratum")["weight"].sum()
+    rates = pd.crosstab(points["stratum"][visited], points["reference"], normalize="index")
+    assert estimates(MAP, part) == pytest.approx(estimates(MAP, points[visited]))
+    assert estimates(MAP, part) == pytest.approx((sizes @ rates).tolist(), rel=0.02)
+
+
+def test_labelling_may_stop_at_any_point(points):
+    assert estimates(MAP, points[:150]) == pytest.approx(
+        estimates(MAP, points[:150][["reference", "geometry"]])
+    )
 
 
 def test_a_second_draw_adds_to_the_first_and_a_copy_adds_nothing(points):
     both = pd.concat([points, labelled(sample(MAP, 400, seed=1), TRUTH)])
     assert estimates(MAP, both) == pytest.approx(np.divide(by_weight(both), 2))
     pd.testing.assert_frame_equal(areas(MAP, reference=pd.concat([points] * 2)), areas(MAP, reference=points))
-    with pytest.raises(GeohmmError, match="different designs or extents"):
-        areas(MAP, reference=pd.concat([points, labelled(sample(MAP[:60], 300), TRUTH)]))
+    assert holds(areas(MAP, reference=pd.concat([points, labelled(sample(MAP[:60], 300), TRUTH)])), TRUTH)
 
 
 @pytest.mark.parametrize("columns", [slice(None), AS_IN_0_1_0, ["reference", "geometry"]])
@@ -175,10 +183,10 @@ def test_the_form_offers_the_classes_and_hides_the_map_s(tmp_path):
 
 
 def test_zones_keep_their_attributes(tmp_path, points):
-    zones = pd.concat([STRIPS, STRIPS[2:].assign(code=10)]).assign(Hectares=1.5, province="P")
+    zones = STRIPS.assign(Hectares=1.5, province="P")
     table = areas(MAP, zones=zones, reference=points, output=tmp_path / "zones.gpkg")
     layer = gpd.read_file(tmp_path / "zones.gpkg", layer="zones")
-    assert table["code"][::4].fillna(-1).tolist() == layer["code"].fillna(-1).tolist() == [7, 8, -1]
+    assert table["code"][::4].tolist() == layer["code"].tolist() == [7, 8, 9]
     assert (table["zone_Hectares"] == 1.5).all() and (layer["province"] == "P").all()
     assert layer["b_low_ha"].tolist() == table["low_ha"][1::4].tolist() and layer["name"].tolist() == list(
         "xyz"

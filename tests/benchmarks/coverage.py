@@ -1,23 +1,33 @@
 """How often the 95% intervals hold the truth, and what `sample --confidence` saves.
 
 python -m tests.benchmarks.coverage [MAP TRUTH [CONFIDENCE]]
+python -m tests.benchmarks.coverage --fieldwork [--repeats 200]
 
 Without files it tries generated maps. Samples are planned and estimated by geohmm's own code; only the
 drawing of pixels is done here, in memory. Widths are relative to estimate ± 1.96 standard errors.
+With --fieldwork, samples are topped up, partly labelled or drawn under cloud, through `sample` and `areas`.
 """
 
 import argparse
+import logging
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import shapely
 from rasterio.features import sieve
 
+from geohmm import GeohmmError, areas, sample
 from geohmm.analysis.survey.allocation import CONFIDENCE_CUTS, plan, points_per_class
 from geohmm.analysis.survey.districts import district_areas
 from geohmm.analysis.survey.estimators import Sample, sums_by
+from geohmm.io.raster.grid import Grid
+from tests.analysis.layers import labelled, pixels_of, zone_layer
 from tests.benchmarks.measure import read
+from tests.outputs.maps import as_map
 
 DISTRICT_EDGES = (0.03, 0.12, 0.3, 0.6)  # five strips of 3, 9, 18, 30 and 40% of the map
 
@@ -123,11 +133,11 @@ def coverage(land, repeats, zones=False):
             "user's": matrix.diagonal() / matrix.sum(1), "producer's": matrix.diagonal() / matrix.sum(0),
         }  # fmt: skip
     found = []
-    for sample, at in samples(land, repeats, zones=zones):
+    for drawn, at in samples(land, repeats, zones=zones):
         members = np.stack([land.district[at], np.arange(len(at))])
-        districts = district_areas(sample, members, sizes, sizes, sizes.sum(0))
-        accuracies = sample.overall_accuracy(), sample.users_accuracy(), sample.producers_accuracy()
-        found.append([sample.areas(), districts, *accuracies])
+        districts = district_areas(drawn, members, sizes, sizes, sizes.sum(0))
+        accuracies = drawn.overall_accuracy(), drawn.users_accuracy(), drawn.producers_accuracy()
+        found.append([drawn.areas(), districts, *accuracies])
     held = {}
     for (name, truth), estimates in zip(truths.items(), zip(*found, strict=True), strict=True):
         _, _, low, high = np.array(estimates).swapaxes(0, 1)
@@ -152,13 +162,102 @@ def points_saved(land):
     return 1 - np.interp(plain, summed_variances(land, tried), tried) / 600
 
 
+class Province:
+    """Four crops in four slanting districts. The map is far worse in the first, and under a round cloud."""
+
+    def __init__(self, seed=0):
+        rng, (rows, cols) = np.random.default_rng(seed), np.indices((240, 240)) + 0.5
+        first = shapely.Polygon([(0, 0), (71, 0), (93, 88), (52, 139), (0, 171)])
+        second = shapely.Polygon([(0, 0), (240, 0), (240, 67), (0, 131)]) - first
+        third = shapely.Point(190, 215).buffer(61) & shapely.box(0, 0, 240, 240)
+        shapes = [first, second, third, shapely.box(0, 0, 240, 240) - first - second - third]
+        self.zones = zone_layer(shapes, name=list("ABCD"))
+        self.district = np.argmax([shapely.intersects_xy(shape, cols, rows) for shape in shapes], axis=0)
+        self.cloud = np.hypot(rows - 125, cols - 131) < 60.6
+        mapped, other, luck = (
+            part.repeat(4, 0).repeat(4, 1)
+            for part in (*rng.choice(4, (2, 60, 60), p=[0.08, 0.22, 0.3, 0.4]), rng.random((60, 60)))
+        )
+        wrong = ((self.district == 0) | self.cloud) & (luck < 0.4)
+        self.true = np.where(wrong, 0, np.where(luck > 0.9, other, mapped))
+        self.map, self.cloudy = as_map(mapped), as_map(np.where(self.cloud, 255, mapped))
+        self.confidence = Grid.of(self.map).wrap(np.where(abs(luck - 0.6) > 0.3, 0.5, 0.97))
+
+    def draw(self, seed, count=600, labels=None, **design):
+        drawn = sample(self.map if labels is None else labels, count, seed=seed, **design)
+        return labelled(drawn, self.true)
+
+    def topped_up(self, seed, count=150, **design):
+        return pd.concat([self.draw(seed, **design), self.draw(seed, count, zones=self.zones[:1])])
+
+    def thinned(self, draw, seed, rates=(0.25, 1, 0.5, 1)):
+        """Keeps each district's points at its rate. The map and the truth have no say in which."""
+        points = draw(seed)
+        luck = np.random.default_rng([seed, 1]).random(len(points))
+        return points[luck < np.array(rates)[self.district[pixels_of(points)]]]
+
+    def fieldwork(self):
+        """For each way to a sample: a function of the seed, and the map and zones that it is used with."""
+        zones, clear, cloudy = self.zones, self.map, self.cloudy
+        by_zones = partial(self.draw, zones=zones)
+        clouded = partial(by_zones, labels=cloudy)
+        by_confidence = partial(self.topped_up, count=600, zones=zones, confidence=self.confidence)
+
+        def on_both(seed):
+            return pd.concat([self.draw(seed, labels=cloudy), self.draw(seed + 10**6, 300)])
+
+        return {
+            "one draw, all labelled": (self.draw, clear, zones),
+            "topped up": (self.topped_up, clear, zones),
+            "topped up, whole map": (self.topped_up, clear, None),
+            "by zones and confidence, topped up with 600, whole map": (by_confidence, clear, None),
+            "draws on the cloudy and the clear map, whole map": (on_both, clear, None),
+            "uneven, drawn by zones": (partial(self.thinned, by_zones), clear, zones),
+            "uneven, drawn by zones, whole map": (partial(self.thinned, by_zones), clear, None),
+            "uneven": (partial(self.thinned, self.draw), clear, zones),
+            "uneven, whole map": (partial(self.thinned, self.draw), clear, None),
+            "uneven and topped up": (partial(self.thinned, self.topped_up), clear, zones),
+            "a fifth under cloud": (clouded, cloudy, zones),
+            "drawn under cloud, used when clear": (clouded, clear, zones),
+            "drawn when clear, used under cloud": (self.draw, cloudy, zones),
+        }
+
+    def trial(self, name, repeats):
+        """For samples that are not refused, the errors and whether intervals hold (sample, zone, class)."""
+        points, labels, zones = self.fieldwork()[name]
+        district = self.district.ravel() * (zones is not None)
+        true = 0.09 * sums_by(district, self.true.ravel(), None, (district.max() + 1, 4))
+        found = []
+        for seed in range(repeats):
+            with suppress(GeohmmError):
+                table = areas(labels, reference=points(seed), zones=zones).dropna(subset="estimate_ha")
+                found.append(table[["estimate_ha", "low_ha", "high_ha"]].to_numpy().T)
+        estimate, low, high = np.reshape(found, (-1, 3, *true.shape)).swapaxes(0, 1)
+        return estimate - true, (low <= true) & (true <= high)
+
+
+def print_fieldwork(repeats):
+    logging.disable(logging.WARNING)
+    print("| | refused | held, % | lowest class, % | lowest class in a district, % | worst bias / error |")
+    print("|---|" + "--:|" * 5)
+    for name in (province := Province()).fieldwork():
+        errors, held = province.trial(name, repeats)
+        shares = (100 * share.min() for share in (held.mean(), held.mean((0, 1)), held.mean(0)))
+        bias = abs(errors.sum(1).mean(0) / errors.sum(1).std(0)).max()
+        cells = [name, str(repeats - len(held)), *(f"{share:.1f}" for share in shares), f"{bias:.2f}"]
+        print("|", " | ".join(cells), "|", flush=True)
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "files", type=Path, nargs="*", help="a map, its truth and its confidence, on one grid"
     )
     parser.add_argument("--repeats", type=int, default=1000)
+    parser.add_argument("--fieldwork", action="store_true")
     options = parser.parse_args(arguments)
+    if options.fieldwork:
+        return print_fieldwork(options.repeats)
     lands, confident = {} if options.files else generated(), None
     if options.files:
         mapped, true, *confidence = map(read, options.files)

@@ -95,7 +95,7 @@ class Sample:
 
 
 def sums_by(
-    rows: np.ndarray, columns: np.ndarray | int, amounts: np.ndarray, shape: tuple[int, int]
+    rows: np.ndarray, columns: np.ndarray | int, amounts: np.ndarray | None, shape: tuple[int, int]
 ) -> np.ndarray:
     flat = np.bincount(rows * shape[1] + columns, amounts, shape[0] * shape[1])
     return flat.astype(float, copy=False).reshape(shape)
