@@ -75,7 +75,8 @@ def _local_cluster(workers: int, threads: int) -> Iterator["Client"]:
                 threads_per_worker=threads,
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": bool(find_spec("bokeh"))},  # or Dask edits its own settings
+                # Asked for pages that it cannot serve, the scheduler edits Dask's settings.
+                scheduler_kwargs={"dashboard": bool(find_spec("bokeh")), "local_directory": str(scratch)},
                 silence_logs=logging.CRITICAL,
                 direct_to_workers=True,
                 set_as_default=False,
