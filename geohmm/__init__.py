@@ -17,10 +17,9 @@ if TYPE_CHECKING:
     from geohmm.analysis.sampling import sample
     from geohmm.analysis.sieve import sieve
     from geohmm.api.demo import demo
-    from geohmm.api.extract import extract
     from geohmm.api.result import Result
-    from geohmm.api.segment import fit, segment
-    from geohmm.api.years.run import years
+    from geohmm.api.segment import extract, fit, segment
+    from geohmm.api.years import years
     from geohmm.cli.qgis_plugin import qgis_plugin
     from geohmm.io.maps.open import open_map
     from geohmm.io.maps.write import to_raster
@@ -36,7 +35,7 @@ _HOMES = {
     "assess": "analysis.accuracy",
     "change": "analysis.change",
     "demo": "api.demo",
-    "extract": "api.extract",
+    "extract": "api.segment",
     "fit": "api.segment",
     "info": "io.scene.info",
     "load_model": "model.model",
@@ -51,7 +50,7 @@ _HOMES = {
     "segment": "api.segment",
     "sieve": "analysis.sieve",
     "to_raster": "io.maps.write",
-    "years": "api.years.run",
+    "years": "api.years",
 }
 
 __all__ = [

@@ -29,12 +29,12 @@ class BpOptions(Decoding, frozen=True, tag="bp"):
 
 
 class CepOptions(Decoding, frozen=True, tag="cep"):
-    decoder = "geohmm.methods.cep:Cep"
+    decoder = "geohmm.methods.mesh:Cep"
     directions: Annotated[Literal[1, 4], Help("1|4", "cep: sweep from one corner or from all.")] = 1
 
 
 class PcvtOptions(Decoding, frozen=True, tag="pcvt"):
-    decoder = "geohmm.methods.pcvt:Pcvt"
+    decoder = "geohmm.methods.mesh:Pcvt"
     block: Annotated[int, Meta(ge=1, le=2048), Help("PIXELS", "pcvt: the side of a block.")] = 8
     paths: Annotated[int, Meta(ge=1, le=4096), Help("N", "pcvt: superstates kept for each diagonal.")] = 16
 

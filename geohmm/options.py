@@ -164,3 +164,16 @@ EXTRACTING = [
     for option in options
     if heading == "Input" or option.name in _FOR_EXTRACT
 ]
+
+_FOR_YEARS = {
+    "legend", "nodata", "mask", "aoi", "smoothing", "seed", "co", "checkpoint", "chunks", "threads", "workers", "scheduler",
+    "overwrite",
+}  # fmt: skip
+_ROTATION = Help(
+    "CSV|uniform", "Use this table of from, to and probability.  [default: learnt]", reads="table"
+)
+
+YEARS = [
+    Option("rotation", None, Any, _ROTATION),
+    *(option for options in SECTIONS.values() for option in options if option.name in _FOR_YEARS),
+]

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from geohmm.engine import layout
+from geohmm.engine import cells as layout
 from geohmm.kernels import jit
 
 

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from geohmm.analysis.areas import estimated_table
 from geohmm.analysis.background import checked_map
+from geohmm.analysis.blocks import values_at
 from geohmm.analysis.crosstab import Crosstab, coding_doubt, crosstab
 from geohmm.analysis.reference import Reference, read_reference
 from geohmm.analysis.survey.design import PartialSample, UnfitSample
@@ -20,7 +22,7 @@ from geohmm.errors import GeohmmError
 from geohmm.io.maps.map_legend import REJECTED_NAME
 from geohmm.io.maps.open import LabelMap, MapSource
 from geohmm.io.tables.write import aligned, figure, records
-from geohmm.legend import NODATA, Legend
+from geohmm.legend import NODATA, REJECTED, Legend
 
 log = logging.getLogger("geohmm")
 
@@ -225,3 +227,12 @@ def _summarise(pairs: Crosstab, sample: Sample | None, note: str) -> Assessment:
 def _percent(share: float, low: float, high: float, unit: str = "") -> str:
     text = figure(100 * share, ".1f")
     return text and text + unit + ("" if np.isnan(low) else f" ({100 * low:.1f} to {100 * high:.1f})")
+
+
+def assess_pixels(
+    labels: xr.DataArray, rows: np.ndarray, cols: np.ndarray, classes: np.ndarray, legend: Legend
+) -> Assessment:
+    """Assess a map at pixels whose true `classes` are indices into its `legend`."""
+    codes = values_at(labels.data, rows, cols)
+    mapped = np.where(np.isin(codes, legend.values), np.searchsorted(legend.values, codes), REJECTED)
+    return assess_pairs(np.where(codes == labels.attrs["_FillValue"], NODATA, mapped), classes, legend)

@@ -10,7 +10,7 @@ import pandas as pd
 from dask.array.core import slices_from_chunks
 from dask.task_spec import Task
 
-from geohmm.engine.runner import visit_blocks
+from geohmm.compute.runner import visit_chunks
 
 Window = tuple[slice, slice]
 Arguments = tuple[Any, ...] | None
@@ -32,9 +32,9 @@ def build_blocks(like: da.Array, function: Callable[..., Any], arguments: Sequen
 def gather_blocks(
     codes: da.Array, function: Callable[..., Any], arguments: Sequence[Arguments], title: str | None
 ) -> list[Any]:
-    """The results of `visit_blocks` in block order, None for the blocks left out."""
+    """The results of `visit_chunks` in block order, None for the blocks left out."""
     results: list[Any] = [None] * len(arguments)
-    visit_blocks(codes, function, arguments, results.__setitem__, title)
+    visit_chunks(codes, function, arguments, results.__setitem__, title)
     return results
 
 
@@ -47,7 +47,7 @@ def values_at(codes: da.Array, rows: np.ndarray, cols: np.ndarray) -> np.ndarray
     for number, at in members.items():
         arguments[number] = rows[at] - tops[down[at]], cols[at] - lefts[across[at]]
     values = np.empty(len(rows), np.int64)
-    visit_blocks(codes, _pick, arguments, lambda number, found: values.put(members[number], found), "Reading")
+    visit_chunks(codes, _pick, arguments, lambda number, found: values.put(members[number], found), "Reading")
     return values
 
 

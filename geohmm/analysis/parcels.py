@@ -13,7 +13,6 @@ import shapely
 from geohmm.analysis.background import checked_map
 from geohmm.analysis.layers import physical
 from geohmm.analysis.votes import Votes, count_votes, map_votes, probability_votes
-from geohmm.analysis.zone_layers import clear_of
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
 from geohmm.io.maps.map_legend import REJECTED_NAME, MapLegend
@@ -24,7 +23,7 @@ from geohmm.io.scene.bands import listed
 from geohmm.io.scene.open import open_scene, source_files
 from geohmm.io.tables.names import BLANKS, class_key, name_key
 from geohmm.io.tables.read import to_numbers
-from geohmm.io.tables.write import check_sheet_output, write_sheet
+from geohmm.io.tables.write import check_sheet_output, rename_clashes, write_sheet
 from geohmm.io.vector.fields import label_field
 from geohmm.io.vector.rasterize import feature_crs, in_pixels
 from geohmm.io.vector.read import name_of, numbered_features, read_features
@@ -106,7 +105,7 @@ def parcels(
         added["agrees"] = _agreement(features[field], added["predicted"], evidence, legend, name)
     if blank := int(votes["first"].isna().sum()):
         log.warning("%d of %d parcels lie off the map or on nodata, and get no class.", blank, len(votes))
-    result: Any = clear_of(features, added, "parcel").assign(**added)
+    result: Any = rename_clashes(features, added, "parcel").assign(**added)
     result = result[[*result.columns.drop("geometry"), "geometry"]]
     if output is not None and as_table:
         write_sheet(pd.DataFrame(result.drop(columns="geometry")), output, overwrite=overwrite)
@@ -121,7 +120,7 @@ def _evidence(labels: Any, nodata: float | None) -> _Evidence:
     except SeveralBands:
         scene = with_classes(open_scene(labels, nodata=np.nan if nodata is None else nodata), labels)
         names = [str(band) for band in scene["band"].to_numpy()]
-        legend = legend_of_bands(names, [scene])
+        legend = legend_of_bands(names, scene.attrs["legends"])
         counter = partial(probability_votes, values=np.array(legend.values))
         vote = partial(count_votes, physical(scene), counter=counter, given=name_of(labels))
         return _Evidence(

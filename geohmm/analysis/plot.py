@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import dask.array as da
 import numpy as np
 
-from geohmm.engine.runner import each_block
+from geohmm.compute.runner import each_chunk
 from geohmm.io.maps.open import LabelMap, MapSource, count_values
 from geohmm.io.raster.grid import Grid
 from geohmm.legend import Legend, rgb
@@ -47,8 +47,8 @@ def plot_map(labels: MapSource, ax: "Axes | None" = None) -> "Axes":
     ax = ax or plt.subplots(figsize=(7.5, 5.5), layout="constrained")[1]
     _show(ax, preview.rgba(), source.grid, preview.step)
     handles = [Patch(color=colour) for colour in preview.legend.colours]
-    box = ax.legend(handles, preview.legend.names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    for text in box.get_texts():
+    window = ax.legend(handles, preview.legend.names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for text in window.get_texts():
         text.set_parse_math(False)
     return ax
 
@@ -56,7 +56,7 @@ def plot_map(labels: MapSource, ax: "Axes | None" = None) -> "Axes":
 def _gather(array: da.Array) -> np.ndarray:
     values = np.empty(array.shape, array.dtype)
     # A strided view would keep its whole block alive.
-    each_block(array.map_blocks(np.array, dtype=array.dtype), values.__setitem__, "Drawing")
+    each_chunk(array.map_blocks(np.array, dtype=array.dtype), values.__setitem__, "Drawing")
     return values
 
 

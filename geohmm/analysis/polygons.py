@@ -12,15 +12,14 @@ from geohmm.analysis.background import checked_map
 from geohmm.analysis.blocks import Window, gather_blocks, windows_of
 from geohmm.analysis.ground import Ground
 from geohmm.analysis.patches import Runs, join
-from geohmm.engine.progress import progress_bar
+from geohmm.compute.runner import progress_bar
 from geohmm.files import PathLike
 from geohmm.io.maps.open import LabelMap, MapSource, recut
+from geohmm.io.raster.gdal import gdal_scope
 from geohmm.io.raster.grid import apply
-from geohmm.io.raster.handles import gdal_scope
 from geohmm.io.vector.style import LayerStyle
 from geohmm.io.vector.write import Stream, as_frame, check_features_output, write_layers
-from geohmm.kernels.patches import number_patches, sum_by_patch
-from geohmm.kernels.rings import follow_rings
+from geohmm.kernels.patches import follow_rings, number_patches, sum_by_patch
 
 if TYPE_CHECKING:
     import geopandas as gpd

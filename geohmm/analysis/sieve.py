@@ -16,7 +16,7 @@ from geohmm.analysis.background import checked_map
 from geohmm.analysis.blocks import Window, build_blocks, gather_blocks, windows_of
 from geohmm.analysis.ground import UNITS_PER_PIXEL, Ground
 from geohmm.analysis.patches import Runs
-from geohmm.engine.spool import compressed, unpack
+from geohmm.compute.store import compressed, unpack
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
 from geohmm.io.maps.creation import CreationOptions

@@ -12,7 +12,7 @@ from geohmm.analysis.blocks import Window, gather_blocks, windows_of
 from geohmm.analysis.ground import UNITS_PER_PIXEL, Ground
 from geohmm.analysis.zones import Outlines, Spans, outlines_by_window
 from geohmm.io.maps.open import LabelMap, check_value_count, index_values, recut
-from geohmm.kernels.tally import tally_spans
+from geohmm.kernels.counts import tally_spans
 from geohmm.legend import Legend
 
 ByWindow = Callable[[list[Window]], Iterable[Outlines | Spans | None]]

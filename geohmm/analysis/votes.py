@@ -15,9 +15,9 @@ from geohmm.analysis.blocks import Window, gather_blocks, windows_of
 from geohmm.analysis.zones import Outlines, outlines_by_window
 from geohmm.errors import GeohmmError
 from geohmm.io.maps.open import index_values, look_up
+from geohmm.kernels.counts import tally_spans
 from geohmm.kernels.runs import ranges, runs_in
-from geohmm.kernels.tally import tally_spans
-from geohmm.model.emissions.probabilities import add_up_evenly
+from geohmm.model.emissions.emission import add_up_evenly
 
 INNER_VOTES = 4  # of a pixel inside; an edge pixel has one
 CERTAIN = 2**16  # probabilities are whole numbers of this fraction, so they add up alike in any order

@@ -1,7 +1,6 @@
 """Read named zones, and write them again with their areas."""
 
 import logging
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.bands import listed
 from geohmm.io.tables.names import column_key, headed
 from geohmm.io.tables.read import find_column
+from geohmm.io.tables.write import rename_clashes
 from geohmm.io.vector.fields import label_field
 from geohmm.io.vector.rasterize import feature_crs, in_pixels
 from geohmm.io.vector.read import name_of, read_features
@@ -99,26 +99,14 @@ def _told_apart(names: pd.Series, features: Any, shapes: np.ndarray) -> pd.Serie
     return told
 
 
-def clear_of(attributes: pd.DataFrame, added: Iterable[str], prefix: str) -> pd.DataFrame:
-    """Put `prefix` before each name that an `added` column or an earlier one has, in any letter case."""
-    taken, given = {name.lower() for name in added}, {str(name).lower() for name in attributes}
-    names = []
-    for name in map(str, attributes):
-        if name.lower() in taken | {"geometry"} and name != "geometry":
-            name = f"{prefix}_{name}"
-            while name.lower() in taken | given:
-                name += "_"
-        names.append(name)
-        taken.add(name.lower())
-    return attributes.set_axis(names, axis=1)
-
-
 def by_zone(table: pd.DataFrame, zones: Zones | None) -> pd.DataFrame:
     """A table that is indexed by zone number, with each zone's name first and its other attributes last."""
     if zones:
         table = table.assign(zone=zones.names[table.index])[["zone", *table.columns]]
         kept = zones.attributes().drop(columns=zones.field or [])
-        kept = clear_of(kept, [*table, "estimate_ha"], "zone")  # by which a table with estimates is known
+        kept = rename_clashes(
+            kept, [*table, "estimate_ha"], "zone"
+        )  # by which a table with estimates is known
         table = pd.concat([table, kept.iloc[table.index].set_axis(table.index)], axis=1)
     return table.reset_index(drop=True)
 
@@ -141,7 +129,7 @@ def write_zone_layer(
             parts.append(wide.add_suffix("_ha" if column == "hectares" else f"_{column}"))
     added = pd.concat(parts, axis=1).reindex(range(len(zones.names))).set_axis(zones.names)
     own = zones.attributes().drop(columns=zones.field if str(zones.field).lower() == "zone" else [])
-    own = clear_of(own, ["zone", *added.columns], "zone")
+    own = rename_clashes(own, ["zone", *added.columns], "zone")
     layer = pd.concat([shapes.assign(zone=zones.names), own, added], axis=1)
     style = LayerStyle("largest", dict(zip(legend.names, legend.colours, strict=True)))
     write_frame(layer, "MultiPolygon", path, overwrite=overwrite, style=style)

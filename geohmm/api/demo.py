@@ -13,8 +13,7 @@ from geohmm.analysis.accuracy import Assessment, assess
 from geohmm.analysis.areas import areas
 from geohmm.analysis.polygons import polygonize
 from geohmm.analysis.report import report
-from geohmm.api.farm import Farm
-from geohmm.api.farm_season import FarmSeason
+from geohmm.api.farm import Farm, FarmSeason
 from geohmm.api.segment import segment
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output, staged

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from geohmm.engine.outcome import Outcome
+from geohmm.engine.run import Outcome
 from geohmm.files import PathLike
 from geohmm.io.maps.map_legend import MapLegend
 from geohmm.io.maps.write import to_raster

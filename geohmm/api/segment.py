@@ -1,40 +1,29 @@
-"""`segment` and `fit`."""
+"""`segment`, `fit` and `extract`."""
 
 import inspect
-import math
 import os
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import xarray as xr
-from msgspec.structs import asdict
+from dask.base import tokenize
 
-from geohmm.api import first_model
-from geohmm.api.carrying import carried, check_takes_probabilities
-from geohmm.api.classifier import predicted
-from geohmm.api.mapping import map_scene
-from geohmm.api.pairing import open_for
-from geohmm.api.prepared import Prepared
 from geohmm.api.result import Result
-from geohmm.api.review import LAYERS
 from geohmm.api.settings import Settings, taking
-from geohmm.choices import AnyDecoding
-from geohmm.engine.cluster import check_workers, compute_on
+from geohmm.api.stages import closing_files, computing, map_scene, open_input, read_training
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output
-from geohmm.io.maps.probabilities import with_classes
 from geohmm.io.maps.write import check_raster_output, to_raster
-from geohmm.io.raster.ahead import reading_ahead, stop_reading_ahead
 from geohmm.io.raster.file import absolute
 from geohmm.io.raster.grid import Grid
-from geohmm.io.raster.handles import close_files
-from geohmm.io.scene.open import examine_scene, pixel_files, settle_fill, source_files
-from geohmm.model.emissions.probabilities import Probabilities
+from geohmm.io.scene.open import pixel_files, source_files
 from geohmm.model.model import Model, load_model
-from geohmm.options import FITTING, SECTIONS
-from geohmm.training.pooling import Pool, read_pool
+from geohmm.options import EXTRACTING, FITTING, SECTIONS
+from geohmm.training.review import LAYERS
+from geohmm.training.samples import write_samples
+from geohmm.training.trainer import extract_samples
 
 
 @taking([option for options in SECTIONS.values() for option in options])
@@ -71,28 +60,21 @@ def segment(input: Any, output: PathLike | None = None, **options: Any) -> Resul
     if saved is not None and not isinstance(saved, Model):
         raise GeohmmError("`model` takes a geohmm model or its file; pass a classifier as `emission`")
     decoding = settings.decoding(saved.decoding if saved else None)
-    with ExitStack() as stack:
-        stack.callback(close_files)
+    with closing_files():
         opened = open_input(input, settings, saved)
         _check_outputs(output, opened, settings)
-        stack.enter_context(reading_ahead(pixel_files(opened), options))
-        source, pool = settings.source, None
-        if source.train is not None:
-            seed = settings.fitting.seed
-            pool = read_pool(settings.training, opened, field=source.field, legend=source.legend, seed=seed)
-        labelled = pool.labelled if pool and pool.sources else None
-        scene = Prepared(settle_fill(opened, labelled, saved.familiar.ground if saved else ()), settings)
-        stop_reading_ahead()
-        stack.enter_context(compute_on(running.threads, running.workers, running.scheduler))
-        check_workers(scene.source.pixels, pixel_files(scene.scene))
-        result = map_scene(scene, _begin(scene, decoding, saved, pool), pool)
-        if output is not None:
-            result.to_raster(output, overwrite=running.overwrite, co=extra.co)
-        if extra.save_model is not None:
-            result.model.save(extra.save_model, overwrite=running.overwrite)
-        for name in "confidence", "probabilities":
-            if (path := getattr(extra, name)) is not None:
-                to_raster(getattr(result, name), path, overwrite=running.overwrite, co=extra.co)
+        array, pool = read_training(opened, settings, saved.familiar.ground if saved else ())
+        with computing([array], settings) as [scene]:
+            result = map_scene(scene, array, settings, decoding, saved, pool)
+            for name, path in (
+                ("labels", output),
+                ("confidence", extra.confidence),
+                ("probabilities", extra.probabilities),
+            ):
+                if path is not None:
+                    to_raster(getattr(result, name), path, overwrite=running.overwrite, co=extra.co)
+            if extra.save_model is not None:
+                result.model.save(extra.save_model, overwrite=running.overwrite)
     return replace(result)  # without the arrays that it has cached, which may lie on the cluster
 
 
@@ -118,35 +100,6 @@ def fit(input: Any, output: PathLike | None = None, **options: Any) -> Model:
     (1, 2, 3, 4)
     """
     return segment(input, save_model=output, **options).model
-
-
-def open_input(input: Any, settings: Settings, saved: Model | None) -> xr.DataArray:
-    opening = asdict(settings.input)
-    scene = examine_scene(input, **opening)
-    if saved and isinstance(saved.emission, Probabilities):
-        check_takes_probabilities(saved, scene)
-    if saved:
-        scene = open_for(saved.bands, scene, input, **opening)
-    if settings.source.from_probabilities or (saved and isinstance(saved.emission, Probabilities)):
-        # Such rasters often tag 0 as nodata, but it is a probability unless all classes have it.
-        scene = scene.assign_coords(nodata=scene["nodata"].where(scene["nodata"] != 0))
-        return with_classes(scene, input).assign_attrs(_FillValue=math.nan)
-    return scene
-
-
-def _begin(
-    scene: Prepared, decoding: AnyDecoding, saved: Model | None, pool: Pool | None
-) -> first_model.Beginning:
-    source = scene.settings.source
-    if saved:
-        return carried(saved, scene, decoding)
-    if pool:
-        return first_model.trained(scene, decoding, pool)
-    if source.classes is not None:
-        return first_model.clustered(scene, decoding)
-    if not source.from_probabilities:
-        scene = predicted(scene, scene.settings.estimator)
-    return first_model.from_probabilities(scene, decoding)
 
 
 def _check_outputs(output: PathLike | None, scene: xr.DataArray, settings: Settings) -> None:
@@ -177,3 +130,48 @@ def _check_outputs(output: PathLike | None, scene: xr.DataArray, settings: Setti
         from geohmm.analysis.sieve import check_min_area
 
         check_min_area(extra.min_area, Grid.of(scene))
+
+
+@taking(EXTRACTING)
+def extract(input: Any, output: PathLike | None = None, **options: Any) -> pd.DataFrame:
+    """Keep a scene's labelled pixels with their series, to train on together with other scenes and years.
+
+    Parameters
+    ----------
+    input
+        Anything that `open_scene` takes.
+    output
+        A .parquet to write them to.
+
+    Returns
+    -------
+    DataFrame
+        A row for each pixel that training would use: `value`, `class`, `field`, `row`, `col`, and each band's
+        physical value. Give it, or the file, to `segment` as `train`.
+
+    Examples
+    --------
+    >>> samples = geohmm.extract("scene.tif", train="fields.gpkg")
+    >>> list(samples.columns[:7])
+    ['value', 'class', 'field', 'row', 'col', 'blue', 'green']
+    """
+    inspect.signature(extract).bind(input, output, **options)
+    if options.get("train") is None:
+        raise GeohmmError("say which pixels to extract: give --train FILE")
+    settings = Settings.of(options)
+    running = settings.running
+    with closing_files():
+        opened = open_input(input, settings)
+        if output is not None:
+            check_output(output, overwrite=running.overwrite, inputs=[source_files(opened), settings.inputs])
+            if Path(output).suffix.lower() != ".parquet":
+                raise GeohmmError(f"cannot write samples to {Path(output).name}; end the name in .parquet")
+        array, pool = read_training(opened, settings, fewest=1)
+        assert pool
+        if pool.samples:
+            raise GeohmmError(f"{pool.samples[0].source} is extracted already; give it to `segment --train`")
+        with computing([array], settings) as [scene]:
+            frame = extract_samples(scene, pool, tokenize(opened.data.name)).to_frame()
+    if output is not None:
+        write_samples(frame, output, overwrite=running.overwrite)
+    return frame

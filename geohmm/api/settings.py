@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 from msgspec.structs import asdict
 
 from geohmm.choices import EMISSIONS, METHODS, STARTS, AnyDecoding
 from geohmm.declaration import Option, check_choice, checked, flag
 from geohmm.errors import GeohmmError
-from geohmm.legend import Legend
 from geohmm.methods.decoder import Sweeper, decoder_class
 from geohmm.options import Classes, Fitting, Input, Method, Output, Running
 
@@ -72,11 +70,6 @@ class Settings(NamedTuple):
             self.input.aoi,
             self.fitting.init,
         ]
-
-    @property
-    def estimator(self) -> Any:
-        """The classifier that is given as the emission, if one is."""
-        return None if isinstance(self.method.emission, str) else self.method.emission
 
     def decoding(self, saved: AnyDecoding | None) -> AnyDecoding:
         """The method and its options: those given, then those of a saved model, then the defaults."""
@@ -147,27 +140,3 @@ def _check_combination(options: dict[str, Any]) -> None:
             check_choice("start or map", init, STARTS)
         if init in STARTS and "train" in given:
             raise GeohmmError(f"--init {init} starts clusters; with --train, give a map or drop it")
-
-
-def given_map(init: Any) -> bool:
-    return init is not None and not (isinstance(init, str) and init in STARTS)
-
-
-def priors_for(given: Any, legend: Legend, trained: np.ndarray | None) -> np.ndarray:
-    """Class priors from "equal", "training", or one weight for each class."""
-    if isinstance(given, str) and given.strip().lower() == "training":
-        if trained is None:
-            raise GeohmmError("--priors training needs --train; use equal or a list of weights")
-        return trained / trained.sum()
-    if given is None or (isinstance(given, str) and given.strip().lower() == "equal"):
-        return np.full(len(legend), 1 / len(legend))
-    try:
-        weights = np.array(given.split(",") if isinstance(given, str) else given, float)
-    except (TypeError, ValueError):
-        weights = np.zeros(0)
-    if weights.shape != (len(legend),) or not (np.isfinite(weights) & (weights > 0)).all():
-        raise GeohmmError(
-            f"--priors cannot be {given!r}; give equal, training, or {len(legend)} positive numbers "
-            f"separated by commas, for {', '.join(legend.names)}"
-        )
-    return weights / weights.sum()

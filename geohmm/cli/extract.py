@@ -22,7 +22,7 @@ def extract(inputs: tuple[str, ...], **options: Any) -> None:
       geohmm extract 2023/*.tif --train fields_2023.gpkg -o 2023.parquet
       geohmm segment 2024/*.tif --train 2023.parquet --train fields_2024.gpkg -o crops.tif
     """
-    from geohmm.api.extract import extract
+    from geohmm.api.segment import extract
 
     samples = extract(inputs, **given(options))
     logging.getLogger("geohmm").info(

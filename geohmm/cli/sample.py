@@ -33,7 +33,7 @@ from geohmm.cli.options import file_option, output_option, overwrite_option, ver
 def sample(**options: Any) -> None:
     """Draw a stratified random sample of points to label.
 
-    Fill in their `reference` field in a GIS, then pass them to `areas` or `assess` as --reference.
+    GapFill in their `reference` field in a GIS, then pass them to `areas` or `assess` as --reference.
 
     \b
     Examples:

@@ -58,7 +58,4 @@ def fit(inputs: tuple[str, ...], **options: Any) -> None:
 
 
 def _run(function: str, inputs: tuple[str, ...], options: dict[str, Any]) -> None:
-    from geohmm.io.raster.ahead import reading_ahead
-
-    with reading_ahead(inputs, options):  # before the slow imports
-        getattr(geohmm, function)(inputs, **options)
+    getattr(geohmm, function)(inputs, **options)

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from geohmm.api.years.options import YEARS
 from geohmm.cli.options import declared, file_option, given, inputs_argument, verbosity_options
+from geohmm.options import YEARS
 
 
 @click.command()

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from geohmm.compute.runner import on_the_client
+from geohmm.compute.totals import Totals
+from geohmm.engine.cells import ModelPass
 from geohmm.engine.passes import Passes
-from geohmm.engine.runner import on_the_client
-from geohmm.engine.tiles import Pass
 from geohmm.errors import GeohmmError
 from geohmm.methods.decoder import decoder_of
 from geohmm.model.bands import Storage
 from geohmm.model.model import Model
-from geohmm.model.totals import Totals
 
 log = logging.getLogger("geohmm")
 
 ON_SAMPLE = "converged-on-sample"  # labels were seen to settle on the windows, not on the whole scene
-REHEARSALS = 8
+SAMPLE_ITERATIONS = 8
 TRACE = 5e-4  # of the scene; a class that shrinks to more than this has found something
 SURVEYED_TOL = 4  # times --tol: changes that a survey leaves are sampling noise, and gain no accuracy
 SAMPLE_PIXELS = 100_000
@@ -55,10 +55,20 @@ class Loop:
         reason = "Stopped on a cycle of labels" if self.stopped == "cycle" else "Converged"
         return f"{reason} at pass {passes} over {pixels}."
 
-    def step(self, model: Model, passes: Passes, sweeps: range = range(1)) -> Pass:
+    def step(self, model: Model, passes: Passes, sweeps: range = range(1)) -> ModelPass:
         wanted = min(SAMPLE_PIXELS, max(SAMPLE_VALUES // model.features.planes, SAMPLE_PIXELS // 10))
-        share = min(wanted / sum(task.size for task in passes.tasks), 1)
-        return Pass(model, self.storage, passes.layout, sweeps, self.adapt, self.soft, share, self.seed)
+        share = min(wanted / sum(chunk.size for chunk in passes.chunks), 1)
+        return ModelPass(
+            model=model,
+            storage=self.storage,
+            layout=passes.layout,
+            sweeps=sweeps,
+            adapt=self.adapt,
+            repeats=self.adapt,
+            soft=self.soft,
+            sample_share=share,
+            seed=self.seed,
+        )
 
     def sketch(self, model: Model, windows: Passes) -> Model:
         """Rough context parameters. These iterations add to `shares`, and not to the history."""
@@ -80,13 +90,13 @@ class Loop:
         With `batched`, a pass makes as many sweeps as the method allows. `windows` are a sample on which
         `model` has converged: what further passes would do is tried on those first.
         """
-        slack, sampled = 1, windows and windows.layout.scene != passes.layout.scene
+        slack, sampled = 1, windows and windows.layout.extent != passes.layout.extent
         if windows and not decoder_of(model).sweeps_per_pass:
             if not self.adapt:  # the few context parameters need no more than the windows
                 self._run(self.step(model, passes), passes, stage, 1)
                 self.stopped = self.stopped.replace("converged", ON_SAMPLE)
                 return model
-            if surveyed := self._surveyed(model, passes, windows):
+            if surveyed := self._iterate_on_survey(model, passes, windows):
                 model, slack = surveyed, SURVEYED_TOL
         if not decoder_of(model).ready:
             totals = self._run(self.step(model, passes), passes, stage, 0)
@@ -103,8 +113,10 @@ class Loop:
                 # Where classes grade into each other, borders would drift for dozens of passes and get no
                 # better. The windows have converged, and the scene has corrected them once.
                 last = sampled and iteration > 1
-                rounds = 1 if last else REHEARSALS
-                updated, row["foreseen"] = self._rehearsed(model, updated, totals, windows, slack, rounds)
+                rounds = 1 if last else SAMPLE_ITERATIONS
+                updated, row["foreseen"] = self._iterate_on_sample(
+                    model, updated, totals, windows, slack, rounds
+                )
                 if last:
                     self.stopped = self.stopped.replace("converged", ON_SAMPLE)
                     return model
@@ -125,23 +137,23 @@ class Loop:
     def _settled(self, changed: float | None, slack: float = 1) -> bool:
         return changed is not None and (changed < slack * self.tol or not changed)
 
-    def _surveyed(self, model: Model, passes: Passes, windows: Passes) -> Model | None:
-        """The model that a first full pass would lead to, from a pass over a part of the scene."""
+    def _iterate_on_survey(self, model: Model, passes: Passes, windows: Passes) -> Model | None:
+        """Run one EM step on a stratified sample of the scene, in place of a first full pass."""
         if not (survey := passes.survey(self.seed)):
             return None
         totals = survey.run(replace(self.step(model, survey), isolated=True), "Sampling")
         if "classes" not in totals or totals["classes"].sum() < 2 * self.history[-1]["pixels"]:
             return None  # the windows know as much
-        return self._rehearsed(model, self._updated(model, totals), totals, windows)[0]
+        return self._iterate_on_sample(model, self._updated(model, totals), totals, windows)[0]
 
-    def _rehearsed(
+    def _iterate_on_sample(
         self,
         model: Model,
         updated: Model,
         totals: Totals,
         windows: Passes,
         slack: float = 1,
-        rounds: int = REHEARSALS,
+        rounds: int = SAMPLE_ITERATIONS,
     ) -> tuple[Model, float]:
         """The model for the next pass, and the share of the windows' labels that `updated` changes.
 
@@ -161,7 +173,7 @@ class Loop:
                 updated = self._updated(updated, totals.moved(before, after))
         return tried, changes[0]
 
-    def _run(self, step: Pass, passes: Passes, stage: str, iteration: int) -> Totals:
+    def _run(self, step: ModelPass, passes: Passes, stage: str, iteration: int) -> Totals:
         totals = passes.run(step, f"Pass {iteration}" if stage == "full" else None)
         if "classes" not in totals or not totals["classes"].any():
             raise GeohmmError(
@@ -185,5 +197,5 @@ class Loop:
     def _updated(self, model: Model, totals: Totals) -> Model:
         decoder = decoder_of(model)
         if self.learn and decoder.parameters:
-            model = model.but(context=model.context | decoder.learn(totals))
-        return model.but(emission=model.density.refit(totals)) if self.adapt else model
+            model = model.replace(context=model.context | decoder.learn(totals))
+        return model.replace(emission=model.density.refit(totals)) if self.adapt else model

@@ -1,188 +1,218 @@
-"""One pass over a scene, and the labels that it leaves."""
+"""Run passes over a scene, keep their labels, and give those back as lazy arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from operator import call, itemgetter
+from operator import call, getitem, itemgetter
 from typing import Any
 from uuid import uuid4
 
+import dask.array as da
 import numpy as np
-from dask.task_spec import List, Task
+from dask.task_spec import DataNode, List, Task, TaskRef
 
-from geohmm.box import Box
-from geohmm.engine.blocks import UNIT, Place
-from geohmm.engine.cache import MOST_FILES, Block, cache
-from geohmm.engine.chunks import Feed, fits_cluster, held
-from geohmm.engine.homes import homes_by_place, homes_of_kept
-from geohmm.engine.layout import Layout
-from geohmm.engine.pixels import Pixels, Windows
-from geohmm.engine.reading import Source
-from geohmm.engine.runner import Graph, active_client, run, same, spare_disk
-from geohmm.engine.spool import Packed, Spool
-from geohmm.engine.tiles import Pass, run_task
-from geohmm.model.totals import Totals
+from geohmm.compute.cache import cache
+from geohmm.compute.runner import (
+    Graph,
+    active_client,
+    assign_workers,
+    find_workers,
+    hold,
+    run,
+    runtime,
+    spare_disk,
+    visit_chunks,
+)
+from geohmm.compute.store import LabelStore, Packed, pack, unpack
+from geohmm.compute.totals import Totals
+from geohmm.engine.cells import Layout, ModelPass, Pass
+from geohmm.io.blocks import SMALLEST_BLOCK, BlockKey
+from geohmm.io.reader import Pixels
+from geohmm.io.source import Feed, Source, fits_cluster, reading_from
+from geohmm.window import Window
 
 LINEAGE = 10  # passes that a lost worker's labels may have to be computed through again
-STRIP_BYTES = 96 * 2**20  # of a Dask task's held pixels or certainties, which move and spill together
-SURVEY_EVERY = 6  # a survey takes one square in this many
-SURVEY_SQUARES = 32, 400  # at least and at most
+BATCH_BYTES = 96 * 2**20  # of a Dask task's held pixels or certainties, which move and spill together
+SURVEY_EVERY = 6  # a survey takes one block in this many
+SURVEY_BLOCKS = 32, 400  # at least and at most
 
 
 class Passes:
-    """Runs passes over one scene.
+    """Runs passes over one scene, and remembers the last one's labels.
 
-    On a cluster the labels stay on the workers, and so do the pixels of an array that fits there.
-    The first `planes` of `tiles.certainty` are kept for the outputs, on disk or on the workers.
+    Labels go to the `store`, if there is one. On a cluster they stay on the workers, and so do the pixels of
+    an array that fits there. The first `planes` of `ModelPass.certainty` are kept for the outputs.
     """
 
-    def __init__(self, pixels: Pixels, layout: Layout, spool: Spool | None, planes: int = 0) -> None:
-        self.planes, self._planes_bytes = planes, 4 * planes * layout.scene.size
-        self.source, self.layout, self.spool = Source(pixels, layout.chunk), layout, spool
-        self.tasks = self.source.in_reading_order(layout.scene.cut(layout.chunk))
-        self.labels: dict[Box, Packed] = {}
-        self.number = 0
-        self.spooled = True
-        if spool:
-            spool.resume(self.tasks)
-        self._certainties: dict[Box, Block] = {}
-        self._name = uuid4().hex
-        self._held: dict[Box, Task] = {}  # each task's window with its halo, on the workers
-        self._homes: dict[Box, str] = {}  # the worker that has each task's pixels
-
-    @property
-    def certainties(self) -> dict[Box, Any]:
-        """Of the last pass, by task. Those on workers go when the run ends."""
-        return cache.on_workers.get(self._name, self._certainties)
+    def __init__(
+        self, pixels: Pixels, layout: Layout, store: LabelStore | None = None, planes: int = 0
+    ) -> None:
+        self.source, self.layout, self.store, self.planes = (
+            Source(pixels, layout.chunk),
+            layout,
+            store,
+            planes,
+        )
+        self.chunks = self.source.in_reading_order(layout.chunks)
+        self.labels: dict[Window, Packed] = {}
+        self.number, self.is_stored = 0, True
+        self.certainties: dict[Window, Any] = {}  # of the last pass; those on workers go when the run ends
+        self._workers: dict[Window, str] = {}  # the one that has each chunk's pixels
+        if store:
+            store.resume(self.chunks)
 
     def survey(self, seed: int) -> "Passes | None":
-        """Passes over squares that are spread evenly over a large scene; None for a small one."""
-        scene = self.layout.scene
-        squares = scene.cut(UNIT)
-        if (count := min(len(squares) // SURVEY_EVERY, SURVEY_SQUARES[-1])) < SURVEY_SQUARES[0]:
+        """Return passes over blocks that are spread evenly over a large scene; None for a small one."""
+        layout = Layout(self.layout.extent, SMALLEST_BLOCK, SMALLEST_BLOCK)
+        blocks = layout.chunks
+        if (count := min(len(blocks) // SURVEY_EVERY, SURVEY_BLOCKS[-1])) < SURVEY_BLOCKS[0]:
             return None
         # One at random from each stretch of the grid.
-        chosen = (np.arange(count) + np.random.default_rng(seed).random(count)) * len(squares) / count
-        survey = Passes(self.source.pixels, Layout(scene, UNIT, UNIT), None)
-        survey.source, survey.tasks = Source(self.source.pixels), [squares[int(number)] for number in chosen]
+        chosen = (np.arange(count) + np.random.default_rng(seed).random(count)) * len(blocks) / count
+        survey = Passes(self.source.pixels, layout)
+        survey.source, survey.chunks = Source(self.source.pixels), [blocks[int(number)] for number in chosen]
         return survey
 
     def run(self, step: Pass, title: str | None = None) -> Totals:
+        """Make a pass, or take it from the checkpoint, and return its statistics."""
         self.number += 1
         self.certainties.clear()
-        spool = self.spool
-        kept: dict[Box, Packed] = {}
-        # Labels that start again from the spool have no lineage.
-        keeping = bool(spool and active_client() and (self.number == 1 or self.number % LINEAGE != 1))
-        self.spooled = not spool or spool.durable or not keeping or self.number == 1
-        totals = spool.totals(self.number) if spool else None
-        if totals is None:
-            totals, kept = self._compute(step, keeping, title)
-        if spool and self.spooled:
-            spool.finish(self.number, totals)
-            kept = self._in_spool(spool) | kept
-        self.labels = kept
+        store, labels = self.store, dict[Window, Packed]()
+        # Labels that start again from the store have no lineage.
+        on_workers = bool(store and active_client() and (self.number == 1 or self.number % LINEAGE != 1))
+        self.is_stored = not store or store.durable or not on_workers or self.number == 1
+        if not store or (totals := store.totals(self.number)) is None:
+            totals = self._compute(step, labels, on_workers, title)
+        if store and self.is_stored:
+            store.finish(self.number, totals)
+            labels = store.labels(self.number, self.chunks) | labels
+        self.labels = labels
         return totals
 
-    def _compute(self, step: Pass, keeping: bool, title: str | None) -> tuple[Totals, dict[Box, Packed]]:
-        totals, tasks, labels = Totals(), [], {}
-        for task in self.tasks:
-            if self.spool and (done := self.spool.task_totals(self.number, task)) is not None:
+    def _compute(
+        self, step: Pass, labels: dict[Window, Packed], on_workers: bool, title: str | None
+    ) -> Totals:
+        totals, chunks, store = Totals(), [], self.store
+        for chunk in self.chunks:
+            if store and (done := store.chunk_totals(self.number, chunk)) is not None:
                 totals.add(done)
             else:
-                tasks.append(task)
+                chunks.append(chunk)
 
         def consume(number: int, result: Any) -> None:
-            if not self.spool:
-                result, labels[tasks[number]] = result
-            elif self.spooled:
-                result, packed = result
-                self.spool.put(self.number, tasks[number], packed, result)
-            totals.add(result)
+            totals.add(result[0])
+            if not store:
+                labels[chunks[number]] = result[1]
+            elif self.is_stored:
+                store.put(self.number, chunks[number], result[1], result[0])
+            if result[2:]:
+                self.certainties[chunks[number]] = cache.spill(result[2])
 
-        keep = ([same, _rim] if step.rim() else [same]) if keeping else []
-        fetch: Callable[[Any], Any] = same if self.spooled else itemgetter(0)
-        with_planes = bool(self.planes and step.decoder.ready and self._planes_bytes < spare_disk() / 4)
-        graph, work = self.plan(step, tasks, with_planes=with_planes)
-        sharing = self._sharing(tasks)
-        if planes_stay := with_planes and active_client():
-            keep = [_without_planes if part is same else part for part in keep] + [itemgetter(2)]
-            fetch = _without_planes if fetch is same else fetch
-            most = STRIP_BYTES // (4 * self.planes * self.layout.chunk**2)
-            sharing["longest"] = max(min(sharing["longest"], most), 1)
-        kept = run(graph, work, consume, title, fetch=fetch, keep=keep, **sharing)
-        if planes_stay:
-            cache.on_workers[self._name] = {task: own.pop() for task, own in zip(tasks, kept, strict=True)}
-        if keeping:
-            for task, (result, *rim) in zip(tasks, kept, strict=True):
-                labels[task] = Packed(Task(None, _whole, result), rim[0] if rim else b"")
-            if sharing["homes"]:  # a task that an idle worker took stays there
-                self._homes |= zip(tasks, homes_of_kept([own[0] for own in kept]), strict=True)
-        return totals, labels
-
-    def _sharing(self, tasks: list[Box]) -> dict[str, Any]:
-        homes = [self._homes.get(task, "") for task in tasks] if self._homes else self.source.homes(tasks)
-        if not self._held:
-            return self.source.sharing | {"homes": homes}
-        longest = max(STRIP_BYTES // (self.source.pixels.pixel_bytes * self.layout.chunk**2), 1)
-        return {"longest": longest, "even": True, "homes": homes}
-
-    def plan(self, step: Pass, tasks: list[Box], *, with_planes: bool = False) -> tuple[Graph, list[Task]]:
-        graph, windows = self._feed(step)
-        work: Callable[..., Any] = run_task
-        if with_planes:
-            work = partial(_run_with_planes, self.planes) if active_client() else self._run_and_keep
-        return graph, [
-            Task(None, work, step, windows(step.around(task)), task, self.last(step, task)) for task in tasks
+        (graph, feed), batching = self._feed(step, chunks)
+        work: Callable[..., Any] = step.run
+        keep: list[Any] = [_whole] * on_workers + [_rim] * (on_workers and step.rim > 0)
+        plane_bytes = 4 * self.planes * self.layout.chunk**2
+        if (
+            plane_bytes
+            and isinstance(step, ModelPass)
+            and step.decoder.ready
+            and plane_bytes * len(self.chunks) < spare_disk() / 4
+        ):
+            work = partial(step.run_keeping, self.planes)
+            keep.append(itemgetter(2))
+            batching["longest"] = max(min(batching["longest"], BATCH_BYTES // plane_bytes), 1)
+        tasks = [
+            Task(None, work, feed(step.around(chunk)), chunk, self.last(step, chunk)) for chunk in chunks
         ]
+        fetch = itemgetter(slice(1 + self.is_stored))
+        kept = run(graph, tasks, consume, title, fetch=fetch, keep=keep, **batching)
+        for chunk, parts in zip(chunks, kept, strict=False):  # there are none on threads
+            if work != step.run:
+                runtime().held[str(id(self))] = self.certainties
+                self.certainties[chunk] = parts.pop()
+            if parts:
+                labels[chunk] = Packed(*[*parts, b""][:2])
+        if on_workers and batching.get("workers"):  # a chunk that an idle worker took stays there
+            self._workers |= zip(chunks, find_workers([labels[chunk].whole for chunk in chunks]), strict=True)
+        return totals
 
-    def _run_and_keep(
-        self, step: Pass, windows: Windows, task: Box, packed: list[bytes]
-    ) -> tuple[Totals, Packed]:
-        totals, labels, kept = _run_with_planes(self.planes, step, windows, task, packed)
-        self._certainties[task] = cache.to_disk(kept, self._planes_bytes // MOST_FILES)
-        return totals, labels
+    def _feed(self, step: Pass, chunks: list[Window]) -> tuple[Feed, dict[str, Any]]:
+        """Return the feed of pixels, and how a cluster takes the tasks for these chunks."""
+        source, batching = self.source, self.source.batching(chunks)
+        graph, feed = source.feed(again=step.repeats or self.number > 1)
+        if not source.files and fits_cluster(source.pixels):
+            # Each worker holds its chunks with their halos, so that no pixel moves between passes.
+            windows = [step.around(chunk) for chunk in self.chunks]
+            tasks = [Task(None, call, feed(window), window) for window in windows]
+            batching["workers"] = assign_workers(self.chunks, source.extent)
+            held = hold(f"{id(self)} {step.halo}", graph, tasks, **batching)
+            self._workers = dict(zip(self.chunks, find_workers(held), strict=True))
+            reads = {at: reading_from([BlockKey(at)], [part]) for at, part in zip(windows, held, strict=True)}
+            longest = max(BATCH_BYTES // (source.pixels.pixel_bytes * self.layout.chunk**2), 1)
+            graph, feed, batching = {}, reads.__getitem__, {"longest": longest, "even": True}
+        if self._workers:
+            batching["workers"] = [self._workers.get(chunk, "") for chunk in chunks]
+        return (graph, feed), batching
 
-    def _feed(self, step: Pass) -> Feed:
-        source, boxes = self.source, [step.around(task) for task in self.tasks]
-        if source.files or not fits_cluster(source.pixels):
-            return source.feed(again=step.adapt or self.number > 1)
-        if self._held.keys() != set(boxes):
-            graph, windows = source.feed()
-            cuts = [Task(None, call, windows(box), box) for box in boxes]
-            sharing = source.sharing | {"homes": homes_by_place(self.tasks, source.scene, striped=False)}
-            kept = run(graph, cuts, lambda *_: None, "Reading", fetch=len, keep=[same], **sharing)
-            self._held = {box: held([Place(0, box)], own) for box, own in zip(boxes, kept, strict=True)}
-            self._homes = dict(zip(self.tasks, homes_of_kept([own for [own] in kept]), strict=True))
-        return {}, self._held.__getitem__
-
-    def last(self, step: Pass, task: Box) -> List:
-        """The task argument that becomes what `Pass.last_labels` takes."""
-        sources = step.label_sources(task) if self.labels else []
-        return List(*(self.labels[box].whole if box == task else self.labels[box].rim for box in sources))
+    def last(self, step: Pass, chunk: Window) -> List:
+        """Return the task argument that becomes the last labels of a chunk and its neighbours' rims."""
+        sources = (other for other in step.label_sources(chunk) if self.labels)
+        return List(*(self.labels[other][other != chunk] for other in sources))
 
     def bring_home(self) -> None:
-        """Spool the last pass's labels, so that they outlive the cluster, and leave nothing there."""
-        assert self.spool
-        spool = self.spool
-        if not self.spooled:
-            fetches = [Task(None, Packed, *self.labels[task]) for task in self.tasks]
-            put = partial(spool.put, self.number)
-            run({}, fetches, lambda number, packed: put(self.tasks[number], packed), **self.source.sharing)
-        self.labels, self._held = self._in_spool(spool), {}
+        """Store the last pass's labels, so that they outlive the cluster, and leave nothing there."""
+        assert self.store
+        if not self.is_stored:
+            put, tasks = self.store.put, [Task(None, Packed, *self.labels[chunk]) for chunk in self.chunks]
+            longest = self.source.batching(())["longest"]
+            run(
+                {},
+                tasks,
+                lambda number, packed: put(self.number, self.chunks[number], packed),
+                longest=longest,
+            )
+        self.labels = self.store.labels(self.number, self.chunks)
 
-    def _in_spool(self, spool: Spool) -> dict[Box, Packed]:
-        return {task: spool.labels(self.number, task) for task in self.tasks}
+    def lazy_labels(self, decode: Callable[[Any, tuple[int, int]], np.ndarray] = unpack) -> da.Array:
+        """Return the last labels (y, x), which `decode` makes of each chunk's bytes and shape."""
+        return lazy_chunks(
+            self.layout, {}, lambda chunk: (decode, self.labels[chunk].whole, chunk.shape), np.uint8
+        )
+
+    def lazy_certainty(self, step: ModelPass, wanted: np.ndarray) -> da.Array:
+        """Return planes of `step.certainty`. Chunks whose pass did not keep them are decoded again."""
+        (graph, feed), key = self.source.lazy_feed(), f"model-{uuid4().hex}"
+        graph[key] = DataNode(key, partial(step.decode_again, wanted))
+
+        def work(chunk: Window) -> tuple[Any, ...]:
+            if chunk in self.certainties and wanted.max() < self.planes:
+                return getitem, self.certainties[chunk], wanted
+            return call, TaskRef(key), feed(step.around(chunk)), chunk, self.last(step, chunk)
+
+        return lazy_chunks(self.layout, graph, work, np.float32, *wanted.shape)
 
 
-def _run_with_planes(
-    planes: int, step: Pass, windows: Windows, task: Box, packed: list[bytes]
-) -> tuple[Totals, Packed, np.ndarray]:
-    kept = np.full((planes, *task.shape), np.nan, np.float32)
-    return *run_task(step, windows, task, packed, kept), kept
+def store_labels(
+    labels: da.Array, layout: Layout, rim: int, title: str | None = None
+) -> dict[Window, Packed]:
+    """Compute class indices (y, x) into a store of their own."""
+    store, chunks = LabelStore(), layout.chunks
+    labels = labels.rechunk(layout.chunk, method="tasks")
+    visit_chunks(
+        labels, pack, [(rim,)] * len(chunks), lambda at, packed: store.put(0, chunks[at], packed), title
+    )
+    return store.labels(0, chunks)
 
 
-def _without_planes(result: tuple[Totals, Packed, np.ndarray]) -> tuple[Totals, Packed]:
-    return result[:2]
+def lazy_chunks(
+    layout: Layout, graph: Graph, work: Callable[[Window], Sequence[Any]], dtype: type, *bands: int
+) -> da.Array:
+    """Make a Dask array from the function and arguments that `work` gives for each chunk."""
+    name = f"geohmm-{uuid4().hex}"
+    for chunk in layout.chunks:
+        key: Any = (name, *[0] * len(bands), chunk.top // layout.chunk, chunk.left // layout.chunk)
+        graph[key] = Task(key, *work(chunk))
+    shape = (*bands, *layout.extent.shape)
+    return da.Array(graph, name, (*bands, layout.chunk, layout.chunk), dtype, shape=shape)
 
 
 def _whole(result: tuple[Totals, Packed]) -> bytes:

@@ -1,20 +1,84 @@
 """A few windows of a scene, laid side by side as a small scene of their own."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 
-from geohmm.box import Box
-from geohmm.engine.layout import Layout, cell_size
-from geohmm.engine.oddities import odd_windows
+from geohmm.engine.cells import Layout, cell_size
 from geohmm.engine.passes import Passes
-from geohmm.engine.pixels import Pixels
-from geohmm.engine.reading import Source, Windows
 from geohmm.errors import GeohmmError
+from geohmm.io.reader import Pixels, ReadWindow
+from geohmm.io.source import Source
+from geohmm.methods.decoder import decoder_of
+from geohmm.model.model import Model
 from geohmm.model.spectra import fewest_bands
+from geohmm.model.tied import squared_distances
+from geohmm.window import Window
+
+SEARCHED_BYTES = 2**30  # of stored values; the cache keeps them for the pass that follows
+PROBE = 16  # pixels between the 2 x 2 means that are compared
+REFERENCES = 128
+ODD = 2.0  # times the squared distance from a reference that 99% of the sample's probes are within
+MOST_WINDOWS = 2
+
+
+class _Usual(NamedTuple):
+    """Probes of the sample, whitened."""
+
+    centre: np.ndarray
+    whiten: np.ndarray
+    references: np.ndarray
+
+    def distances(self, probes: np.ndarray) -> np.ndarray:
+        """Squared, from probes (..., band) to the nearest reference; NaN in gaps."""
+        rows = (probes.reshape(-1, len(self.centre)) - self.centre) @ self.whiten
+        return squared_distances(self.references, rows).min(0).reshape(probes.shape[:-1])
+
+
+def odd_windows(source: Source, sample: Iterable[np.ndarray], side: int, seed: int) -> list[Window]:
+    """The few squares with most pixels unlike those of the windows (band, y, x) in `sample`."""
+    nodata, generator = source.pixels.nodata, np.random.default_rng(seed)
+    known = np.concatenate([_probes(values, nodata).reshape(-1, len(nodata)) for values in sample])
+    known = known[np.isfinite(known).all(1)]
+    if len(known) < 2 * REFERENCES:
+        return []
+    centre, covariance = known.mean(0), np.atleast_2d(np.cov(known, rowvar=False))
+    ridge = np.where(covariance.diagonal() > 0, 1e-3 * covariance.diagonal(), 1)
+    whiten = np.linalg.cholesky(np.linalg.inv(covariance + np.diag(ridge)))
+    usual = _Usual(centre, whiten, (generator.choice(known, REFERENCES, replace=False) - centre) @ whiten)
+    limit = ODD * np.quantile(usual.distances(known), 0.99) + 1e-6
+    boxes = source.extent.cut(4 * side)
+    most = max(SEARCHED_BYTES // (boxes[0].size * source.pixels.pixel_bytes), 1)
+    searched = [boxes[at] for at in generator.permutation(len(boxes))[:most]]
+    odd: Counter[Window] = Counter()
+    for found in source.map(partial(_odd_probes, nodata, usual, limit, side), searched, title="Searching"):
+        odd.update(found)
+    return sorted((box for box in odd if odd[box] > 1), key=lambda box: (-odd[box], box))[:MOST_WINDOWS]
+
+
+def _probes(values: np.ndarray, nodata: np.ndarray) -> np.ndarray:
+    """Means (y, x, band) of 2 x 2 pixels on a lattice; NaN where one has a gap."""
+    rows, cols = (size - 1 for size in values.shape[1:])
+    corners = np.array(
+        [values[:, y : rows + y : PROBE, x : cols + x : PROBE] for y, x in np.ndindex(2, 2)], float
+    )
+    corners[(corners == nodata[:, None, None]) | np.isinf(corners)] = np.nan
+    return corners.mean(0).transpose(1, 2, 0)
+
+
+def _odd_probes(
+    nodata: np.ndarray, usual: _Usual, limit: float, side: int, windows: ReadWindow, box: Window
+) -> Counter[Window]:
+    corners = np.argwhere(usual.distances(_probes(windows(box), nodata)) > limit) * PROBE // side * side
+    return Counter(
+        Window(y, y + side, x, x + side) & box for y, x in np.add(corners, (box.top, box.left)).tolist()
+    )
+
 
 WINDOW = 128
 PITCH = WINDOW + 8  # the gap between windows is wider than any stencil
@@ -32,18 +96,19 @@ class WindowSample:
     """Stored values (band, y, x) as floats with NaN gaps; `boxes` of the scene lie at `places`."""
 
     values: np.ndarray
-    boxes: list[Box]
-    places: list[Box]
+    boxes: list[Window]
+    places: list[Window]
     is_scene: bool = False
 
     @classmethod
-    def of(cls, windows: dict[Box, np.ndarray], scene: Box) -> "WindowSample":
+    def of(cls, windows: dict[Window, np.ndarray], scene: Window) -> "WindowSample":
         boxes = sorted(windows)
         if boxes == [scene]:
             return cls(windows[scene], boxes, boxes, is_scene=True)
         corners = [np.multiply(divmod(number, 8), PITCH).tolist() for number in range(len(boxes))]
         places = [
-            Box(y, y + box.shape[0], x, x + box.shape[1]) for (y, x), box in zip(corners, boxes, strict=True)
+            Window(y, y + box.shape[0], x, x + box.shape[1])
+            for (y, x), box in zip(corners, boxes, strict=True)
         ]
         first = windows[boxes[0]]
         shape = len(first), max(place.bottom for place in places), max(place.right for place in places)
@@ -59,13 +124,15 @@ class WindowSample:
     def _cell(self, classes: int) -> int:
         return cell_size(max(classes, len(self.values)), PITCH)
 
-    def cells(self, classes: int) -> list[Box]:
-        return Box.of(self.values.shape[1:]).cut(self._cell(classes))
+    def cells(self, classes: int) -> list[Window]:
+        return Window.of(self.values.shape[1:]).cut(self._cell(classes))
 
-    def passes(self, classes: int, multiple: int) -> Passes:
-        cell = -(-self._cell(classes) // multiple) * multiple
+    def passes(self, model: Model) -> Passes:
+        """Return passes over the windows, in cells that suit the model's method."""
+        multiple = decoder_of(model).cell_multiple
+        cell = -(-self._cell(len(model.legend)) // multiple) * multiple
         pixels = Pixels(da.from_array(self.values, -1, name=False), np.full(len(self.values), np.nan))
-        return Passes(pixels, Layout.of(pixels.shape, cell, cell), None)
+        return Passes(pixels, Layout.of(pixels.extent, cell, cell))
 
     def sample(self, count: int = 50_000) -> np.ndarray:
         """About `count` evenly spread pixels (band, pixel)."""
@@ -84,7 +151,7 @@ class WindowSample:
 
 def is_small(source: Source) -> bool:
     """Whether the scene is no larger than a sample."""
-    return source.scene.size <= capacity(len(source.pixels.array)) * PITCH**2
+    return source.extent.size <= capacity(len(source.pixels.array)) * PITCH**2
 
 
 def spread_windows(source: Source, seed: int, *, thorough: bool) -> WindowSample:
@@ -93,12 +160,12 @@ def spread_windows(source: Source, seed: int, *, thorough: bool) -> WindowSample
     Clusters rest on the windows alone, so `thorough` takes twice as many if their bands are few,
     and looks through the rest of the scene for what they lack.
     """
-    bands = len(source.pixels.array)
+    bands, read = len(source.pixels.array), partial(with_nan_gaps, source.pixels.nodata)
     wanted = capacity(bands) * (2 if thorough and bands <= 12 else 1)
-    best: dict[Box, np.ndarray] = {}
-    valid: dict[Box, int] = {}
-    for boxes in [[source.scene]] if is_small(source) else _candidates(source.scene, wanted, seed):
-        source.visit(boxes, partial(with_nan_gaps, source.pixels.nodata), best.__setitem__)
+    best: dict[Window, np.ndarray] = {}
+    valid: dict[Window, int] = {}
+    for boxes in [[source.extent]] if is_small(source) else _candidates(source.extent, wanted, seed):
+        best |= zip(boxes, source.map(read, boxes), strict=True)
         valid |= {box: _valid_pixels(best[box]) for box in boxes}
         ranked = sorted(valid, key=lambda box: -min(valid[box], WINDOW**2 // 2))
         best = {box: best[box] for box in ranked[:wanted] if valid[box]}
@@ -110,14 +177,14 @@ def spread_windows(source: Source, seed: int, *, thorough: bool) -> WindowSample
         raise GeohmmError(
             "every pixel of the scene is nodata or masked; check --nodata, --aoi and --mask (0 is kept)"
         )
-    if thorough and bands <= 40 and len(best) == wanted < len(source.scene.cut(WINDOW)):
+    if thorough and bands <= 40 and len(best) == wanted < len(source.extent.cut(WINDOW)):
         odd = [box for box in odd_windows(source, best.values(), WINDOW, seed) if box not in best]
         best = dict(list(best.items())[: wanted - len(odd)])
-        source.visit(odd, partial(with_nan_gaps, source.pixels.nodata), best.__setitem__)
-    return WindowSample.of(best, source.scene)
+        best |= zip(odd, source.map(read, odd), strict=True)
+    return WindowSample.of(best, source.extent)
 
 
-def _candidates(scene: Box, wanted: int, seed: int) -> Iterator[list[Box]]:
+def _candidates(scene: Window, wanted: int, seed: int) -> Iterator[list[Window]]:
     """Batches that cover the scene in the end. The first uses few rows, which suits striped files."""
     generator = np.random.default_rng(seed)
     down, across = (-(-size // WINDOW) for size in scene.shape)
@@ -127,7 +194,7 @@ def _candidates(scene: Box, wanted: int, seed: int) -> Iterator[list[Box]]:
     order = np.lexsort((generator.random(rounds.size), np.ceil(np.log2(rounds.ravel())).clip(0)))
     for start in range(0, len(order), size := wanted * 3 // 2):
         corners = (divmod(int(place), across) for place in order[start : start + size])
-        yield [Box(i * WINDOW, (i + 1) * WINDOW, j * WINDOW, (j + 1) * WINDOW) & scene for i, j in corners]
+        yield [Window(i * WINDOW, (i + 1) * WINDOW, j * WINDOW, (j + 1) * WINDOW) & scene for i, j in corners]
 
 
 def even_ranks(count: int, starts: np.ndarray) -> np.ndarray:
@@ -135,7 +202,7 @@ def even_ranks(count: int, starts: np.ndarray) -> np.ndarray:
     return np.argsort((starts[:, None] + GOLDEN * np.arange(count)) % 1, axis=1)
 
 
-def with_nan_gaps(nodata: np.ndarray, windows: Windows, box: Box) -> np.ndarray:
+def with_nan_gaps(nodata: np.ndarray, windows: ReadWindow, box: Window) -> np.ndarray:
     return _gaps_as_nan(windows(box), nodata)
 
 

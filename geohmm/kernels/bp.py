@@ -5,9 +5,8 @@ import numpy as np
 from geohmm.kernels import planes
 from geohmm.kernels.filters import contrast
 from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import WIDTH, as_floats, load, store, where
+from geohmm.kernels.lanes import WIDTH, as_floats, at_least, exp, load, store, transpose, where
 from geohmm.kernels.posteriors import exponentiate, normalise
-from geohmm.kernels.vector_math import at_least, exp, transpose
 
 
 @kernel

@@ -3,8 +3,7 @@
 import numpy as np
 
 from geohmm.kernels.jit import kernel
-from geohmm.kernels.lanes import WIDTH, as_floats, load, store, where
-from geohmm.kernels.vector_math import transpose
+from geohmm.kernels.lanes import WIDTH, as_floats, load, store, transpose, where
 
 FLOOR = 1e-12  # keeps left x up x transition clear of float32's slow denormals
 

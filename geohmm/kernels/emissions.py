@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import WIDTH, any_lane, as_floats, load, store, where
-from geohmm.kernels.vector_math import at_least, at_most, exp, log
+from geohmm.kernels.lanes import WIDTH, any_lane, as_floats, at_least, at_most, exp, load, log, store, where
 
 LEAST_GAP = 0.01  # the part of its lead that the best class keeps, whatever the pixel's own evidence
 
@@ -129,7 +128,7 @@ def add_regressions(
 
 
 @kernel
-def add_own_evidence(
+def add_pixel_evidence(
     posterior: np.ndarray, scores: np.ndarray, bias: np.ndarray, weight: float, power: float, out: np.ndarray
 ) -> None:
     """Fill `out` with `exp(-power * max(u + weight * v, LEAST_GAP * u))`, or 0 where there is no data.

@@ -5,9 +5,19 @@ from typing import Any
 import numpy as np
 
 from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import WIDTH, any_lane, as_floats, is_nan, load, store, where
+from geohmm.kernels.lanes import (
+    WIDTH,
+    any_lane,
+    as_floats,
+    at_least,
+    at_most,
+    is_nan,
+    load,
+    log,
+    store,
+    where,
+)
 from geohmm.kernels.planes import RING
-from geohmm.kernels.vector_math import at_least, at_most, log
 
 FORWARD = np.array([(0, 1), (1, -1), (1, 0), (1, 1)])
 AROUND = np.stack([FORWARD, -FORWARD], 1).reshape(8, 2)

@@ -3,9 +3,8 @@
 import numpy as np
 
 from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import WIDTH, any_lane, as_bytes, as_floats, load, store, where
+from geohmm.kernels.lanes import WIDTH, any_lane, as_bytes, as_floats, at_least, load, log, store, where
 from geohmm.kernels.posteriors import exponentiate
-from geohmm.kernels.vector_math import at_least, log
 from geohmm.legend import NODATA
 
 PARITY = (np.arange(WIDTH) % 2).astype(np.uint8)

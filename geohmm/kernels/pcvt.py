@@ -19,7 +19,7 @@ NONE = 2**61
 
 
 class Search(NamedTuple):
-    """Room to rank labellings. A change gives one pixel another class than its best, at some regret."""
+    """CacheBudget to rank labellings. A change gives one pixel another class than its best, at some regret."""
 
     keys: np.ndarray  # of the changes that are not yet in `ordered`
     pixels: np.ndarray  # of each change
@@ -96,7 +96,7 @@ def decode_blocks(
     scores: np.ndarray,
     last: np.ndarray,
     log_transitions: np.ndarray,
-    boxes: np.ndarray,
+    windows: np.ndarray,
     side: int,
     paths: int,
     labels: np.ndarray,
@@ -114,7 +114,7 @@ def decode_blocks(
     steps = np.zeros((paths, lanes), np.float32)  # what a single change adds to those
     single = np.zeros(len(search.keys), np.int64)  # each change's row in `steps`
     totals = np.zeros(lanes, np.float32)
-    for top, bottom, left, right in boxes:
+    for top, bottom, left, right in windows:
         diagonals = bottom - top + right - left - 1
         found, totals[0] = 1, 0
         for d in range(diagonals):

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import WIDTH, as_floats, load, sqrt, store, where
-from geohmm.kernels.vector_math import at_least, at_most, log
+from geohmm.kernels.lanes import WIDTH, as_floats, at_least, at_most, load, log, sqrt, store, where
 
 STRIP = 9 * WIDTH  # not a power of two, or the bands of one pixel would compete for one set of the cache
 NO_PLANE = -32768

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import WIDTH, any_lane, as_floats, load, store, where
-from geohmm.kernels.vector_math import at_least, exp, log
+from geohmm.kernels.lanes import WIDTH, any_lane, as_floats, at_least, exp, load, log, store, where
 
 FLOOR = 1e-6  # added to each probability, so that other years can overrule a 0
 LOG_FLOOR = -25.0  # keeps products of two years' probabilities clear of float32's denormals

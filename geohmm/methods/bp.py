@@ -3,12 +3,12 @@
 import numpy as np
 
 from geohmm.choices import BpOptions
+from geohmm.compute.totals import Totals, exact
 from geohmm.kernels import planes
 from geohmm.kernels.bp import propagate, room_to_propagate, switch_probabilities
 from geohmm.kernels.counts import count_pairs
 from geohmm.methods.decoder import Context, Decoded, Decoder, Tile
 from geohmm.model.features.filters import neighbour_steps
-from geohmm.model.totals import Totals, exact
 
 EVIDENCE = 0.4  # the weight of a log-likelihood at strength 1; neighbours' noise is not independent
 EDGES = 0.3  # how fast a switch becomes free as two neighbours' spectra part
@@ -25,7 +25,7 @@ class BeliefPropagation(Decoder):
     parameters = ("switch", "noise")
     strengths = (1.0, 2.0, 4.0)
     weaker = (0.4, 0.15)
-    easings = (0.4, 0.15, 0.03)
+    fallback_strengths = (0.4, 0.15, 0.03)
     learns_priors = True
 
     def halo(self, sweeps: int) -> int:

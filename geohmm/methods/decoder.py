@@ -6,13 +6,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from geohmm.choices import METHODS
+from geohmm.compute.totals import Totals
 from geohmm.kernels.counts import Core
 from geohmm.kernels.posteriors import best_class, exponentiate, normalise
 from geohmm.legend import NODATA
 from geohmm.limits import MAX_CLASSES
 from geohmm.model.model import Model
 from geohmm.model.spectra import Spectra
-from geohmm.model.totals import Totals
 
 Context = dict[str, np.ndarray]
 
@@ -40,7 +40,9 @@ class Decoder:
     start: ClassVar[str] = "mixture"
     strengths: ClassVar[tuple[float, ...]] = (1.0,)  # for held-out training patches to choose from
     weaker: ClassVar[tuple[float, ...]] = ()  # strengths that spare small plots, where classes are clear
-    easings: ClassVar[tuple[float, ...]] = ()  # weaker strengths, to try in turn while a cluster is wiped out
+    fallback_strengths: ClassVar[
+        tuple[float, ...]
+    ] = ()  # weaker strengths, to try in turn while a cluster is wiped out
     learns_priors = False
     cell_multiple = 1
     sweeps_per_pass = 0  # 0 if labels do not depend on the last ones

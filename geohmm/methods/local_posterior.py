@@ -5,13 +5,13 @@ from typing import ClassVar
 import numpy as np
 
 from geohmm.choices import LocalPosteriorOptions
+from geohmm.compute.totals import Totals
 from geohmm.kernels import planes
 from geohmm.kernels.counts import STEPS, count_pairs
 from geohmm.kernels.icm import add_local_prior, add_neighbour_evidence, conditional_modes
 from geohmm.kernels.posteriors import best_class
 from geohmm.methods.decoder import Context, Decoded, Sweeper, Tile
 from geohmm.model.model import Model
-from geohmm.model.totals import Totals
 
 EARLY_SWEEPS = 3
 PRIOR_REACH = 4

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from geohmm.compute.totals import Totals, exact
 from geohmm.kernels import planes
 from geohmm.kernels.counts import Core
 from geohmm.kernels.lanes import WIDTH
@@ -15,7 +16,6 @@ from geohmm.model.bands import Storage
 from geohmm.model.features.filters import Denoise
 from geohmm.model.model import Model
 from geohmm.model.spectra import Spectra
-from geohmm.model.totals import Totals, exact
 
 RAREST = 1e-4  # of the learnt transitions, so that strong evidence can show one that EM never met
 SHARPNESS = 0.1, 30.0

@@ -8,7 +8,7 @@ its probability is in proportion to `exp(-max(u + own_weight x v, u / 100) / tem
 import numpy as np
 
 from geohmm.kernels import planes
-from geohmm.kernels.emissions import LEAST_GAP, add_own_evidence
+from geohmm.kernels.emissions import LEAST_GAP, add_pixel_evidence
 
 TEMPERATURES = 2 ** np.arange(-1, 7.1, 0.25)
 OWN_WEIGHTS = (2.0, 4.0, 8.0, 16.0)
@@ -17,12 +17,14 @@ SPREAD = 0.8  # the standard deviation of the priors on log temperature and log 
 WRONG_LABELS = 0.01  # the share that losses allow for, so that a few of them cannot decide a fit
 
 
-def with_own_evidence(
+def with_pixel_evidence(
     posterior: np.ndarray, scores: np.ndarray, priors: np.ndarray, own_weight: float, temperature: float
 ) -> np.ndarray:
     """Planes in proportion to the calibrated probabilities, from planes of log-likelihoods `scores`."""
     out, log_priors = planes.empty(*scores.shape), np.log(priors).astype(np.float32)
-    add_own_evidence(posterior, scores, log_priors, np.float32(own_weight), np.float32(1 / temperature), out)
+    add_pixel_evidence(
+        posterior, scores, log_priors, np.float32(own_weight), np.float32(1 / temperature), out
+    )
     return out
 
 

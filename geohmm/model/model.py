@@ -1,29 +1,69 @@
-"""A fitted model, and its JSON file."""
+"""A fitted model, its JSON file, and the migration of earlier formats."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct, field
-from msgspec.structs import replace
 
-from geohmm.choices import AnyDecoding
+from geohmm.choices import METHODS, AnyDecoding
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, staged
 from geohmm.legend import Legend
 from geohmm.limits import MAX_CLASSES, MAX_MODEL_BYTES
 from geohmm.model.bands import Bands
-from geohmm.model.emissions.emission import Density
+from geohmm.model.domain import ApplicabilityDomain, band_groups
+from geohmm.model.emissions.emission import Density, Probabilities
 from geohmm.model.emissions.mixture import Mixture
 from geohmm.model.emissions.normal import Normal
-from geohmm.model.emissions.probabilities import Probabilities
 from geohmm.model.emissions.univariate import Univariate
-from geohmm.model.familiar import Familiar, band_groups
 from geohmm.model.features.features import Features
-from geohmm.model.features.season import Fill, Project
+from geohmm.model.features.filters import EDGE
 from geohmm.model.features.standardise import Standardise
-from geohmm.model.migration import VERSION, migrated
+
+VERSION = 2
+EDGE_1 = 3.0  # the denoising filter's, in format 1
+
+
+def migrated(document: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return _from_1(document) if document["version"] == 1 else document
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise msgspec.ValidationError(f"{error} is missing or malformed") from error
+
+
+def _from_1(document: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 kept the steps with the bands, dates in the bands' names, and every method's options."""
+    bands, decoding = document["bands"], document["decoding"]
+    names = bands["names"]
+    dated = [found for name in names if (found := re.fullmatch(r"(.+)_([1-9]\d{0,2})", name))]
+    is_series = len(dated) == len(names) and any(found[2] == "1" for found in dated)
+    steps = [{"kind": "standardise", **{key: bands[key] for key in ("centre", "spread", "floor", "limit")}}]
+    if bands["conversion"]:
+        steps.append({"kind": "convert", "weights": bands["conversion"]})
+    if bands["noise"]:
+        steps.append({"kind": "denoise", "noise": [noise * EDGE_1 / EDGE for noise in bands["noise"]]})
+    emission = dict(document["emission"])
+    if "bonus" in emission:  # a log-likelihood that was added to each class
+        factors = np.exp(np.repeat(emission.pop("bonus"), emission["sizes"]))
+        emission["shares"] = (factors * emission["shares"]).tolist()
+    return document | {
+        "version": 2,
+        "emission": emission,
+        "bands": {
+            "names": names,
+            "variables": [found[1] for found in dated] if is_series else names,
+            "acquisitions": [int(found[2]) for found in dated] if is_series else [1] * len(names),
+            "times": [None] * len(names),
+        },
+        "features": {"steps": steps},
+        "decoding": {
+            key: decoding[key] for key in ("method", *METHODS[decoding["method"]].__struct_fields__)
+        },
+    }
+
 
 CLASS_AXES = {"transitions": 3, "pairs": 2}
 StoredEmission = Mixture | Normal | Univariate | Probabilities
@@ -64,17 +104,12 @@ class Model(Struct, kw_only=True, eq=False, forbid_unknown_fields=True):
     strength: Annotated[float, Meta(gt=0)] = 1.0  # of bp's smoothing, chosen on held-out fields
     temperature: Annotated[float, Meta(gt=0)] = 1.0  # calibrates probabilities
     own_weight: Annotated[float, Meta(ge=0, le=1000)] = 0.0  # of a pixel's own evidence in them
-    familiar: Familiar = field(default_factory=Familiar)
+    familiar: ApplicabilityDomain = field(default_factory=ApplicabilityDomain)
 
     @property
     def density(self) -> Density:
         """The emission, if it describes the classes and can be refitted."""
-        if not isinstance(self.emission, Density):
-            raise GeohmmError(
-                "the model smooths another classifier's probabilities, so it has no class means and "
-                "cannot adapt; fit one with --train or --classes"
-            )
-        return self.emission
+        return self.emission.density
 
     @property
     def means(self) -> np.ndarray:
@@ -82,25 +117,20 @@ class Model(Struct, kw_only=True, eq=False, forbid_unknown_fields=True):
 
         Those of a season are as much of the mean profiles as its planes keep.
         """
-        means = self.features.step(Standardise).physical(self.density.moments()[0])
-        if not self.features.is_season:
-            return means
-        project = self.features.step(Project)
-        return self.features.step(Fill).physical(project.centre + means @ project.inverse, self.bands)
+        return self.features.invert(*self.density.moments(), self.bands)[0]
 
     @property
     def covariances(self) -> np.ndarray:
         """Covariances (class, band, band) in physical units; of the logs, for a band taken in logs."""
-        standardise, covariances = self.features.step(Standardise), self.density.moments()[1]
-        back = np.diag(np.where(standardise.floor > 0, 1, standardise.spread))
-        if not self.features.is_season:
-            return back @ covariances @ back
-        slopes = self.features.step(Fill).slopes(self.means, self.bands)
-        back = back @ self.features.step(Project).inverse[:, : len(self.bands)] * slopes[:, None]
-        return back.mT @ covariances @ back
+        return self.features.invert(*self.density.moments(), self.bands)[1]
 
-    def but(self, **changes: Any) -> "Model":
-        return replace(self, **changes)
+    def dark_to_bright(self) -> np.ndarray:
+        """Return the classes in the order of their mean brightness."""
+        return np.argsort(self.means.sum(1), kind="stable")
+
+    def replace(self, **changes: Any) -> "Model":
+        """Return a copy with some attributes changed."""
+        return msgspec.structs.replace(self, **changes)
 
     def reordered(self, order: np.ndarray) -> "Model":
         """The same model with class `order[k]` as class k."""
@@ -108,13 +138,13 @@ class Model(Struct, kw_only=True, eq=False, forbid_unknown_fields=True):
             name: array[np.ix_(*[order] * array.ndim)] if name in CLASS_AXES else array
             for name, array in self.context.items()
         }
-        model = self.but(priors=self.priors[order], context=context)
-        if isinstance(self.emission, Density):
-            return model.but(emission=self.emission.reordered(order))
+        model = self.replace(priors=self.priors[order], context=context)
+        if self.emission.describes_classes:
+            return model.replace(emission=self.density.reordered(order))
         # The classes of probabilities are their bands.
         noise = {"noise": context["noise"][order]} if "noise" in context else {}
-        features = self.features.but(self.features.step(Standardise).reordered(order))
-        return model.but(bands=self.bands.take(order), features=features, context=context | noise)
+        features = self.features.with_step(self.features.step(Standardise).reordered(order))
+        return model.replace(bands=self.bands.take(order), features=features, context=context | noise)
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self, enc_hook=lambda array: array.tolist())
@@ -196,8 +226,8 @@ def _unsound_part(model: Model) -> str | None:
     sound = {
         "legend": lambda: model.legend.is_sound() and 0 < classes <= MAX_CLASSES,
         "bands": model.bands.is_sound,
-        "features": lambda: features.fits(model.bands),
-        "emission": lambda: model.emission.fits(classes, features.planes),
+        "features": lambda: features.is_valid(model.bands),
+        "emission": lambda: model.emission.is_valid(classes, features.planes),
         "familiar": lambda: not model.familiar.radiometry or _has_sound_radiometry(model),
         "priors": lambda: model.priors.shape == (classes,) and (model.priors > 0).all(),
         "context": lambda: all(
@@ -207,3 +237,23 @@ def _unsound_part(model: Model) -> str | None:
         ),
     }
     return next((part for part, check in sound.items() if not check()), None)
+
+
+def parse_priors(given: Any, legend: Legend, trained: np.ndarray | None) -> np.ndarray:
+    """Return class priors from "equal", "training", or one weight for each class."""
+    if isinstance(given, str) and given.strip().lower() == "training":
+        if trained is None:
+            raise GeohmmError("--priors training needs --train; use equal or a list of weights")
+        return trained / trained.sum()
+    if given is None or (isinstance(given, str) and given.strip().lower() == "equal"):
+        return np.full(len(legend), 1 / len(legend))
+    try:
+        weights = np.array(given.split(",") if isinstance(given, str) else given, float)
+    except (TypeError, ValueError):
+        weights = np.zeros(0)
+    if weights.shape != (len(legend),) or not (np.isfinite(weights) & (weights > 0)).all():
+        raise GeohmmError(
+            f"--priors cannot be {given!r}; give equal, training, or {len(legend)} positive numbers "
+            f"separated by commas, for {', '.join(legend.names)}"
+        )
+    return weights / weights.sum()

@@ -1,8 +1,10 @@
-"""Which training fields are independent, and the folds that keep the others together."""
+"""Which training fields are independent, and the folds and holdouts that keep the others together."""
 
 import numpy as np
+import pandas as pd
 
 from geohmm.engine.sample import WindowSample
+from geohmm.errors import GeohmmError
 
 FOLDS = 3
 LAGS = np.array([1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96])
@@ -12,7 +14,7 @@ LINKS = (0, 1), (0, 2), (1, -1), (1, 0), (1, 1), (2, 0)  # to the cells within a
 WIDEST = 8  # cells; a wider chain of points is no single field, and is cut into squares of this side
 
 
-def reach_of(sample: WindowSample) -> float:
+def variogram_range(sample: WindowSample) -> float:
     """How many pixels apart two places are still alike, as those of one field are: the variogram's range."""
     values = sample.values[:: -(-len(sample.values) // 8)]
     sums, counts = np.zeros((2, len(LAGS), len(values)))
@@ -108,3 +110,52 @@ def folds_of(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
 def needed(held: np.ndarray, groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Find the pixels of the groups without which a class would have none but `held` ones."""
     return np.isin(groups, groups[np.bincount(classes, ~held)[classes] == 0])
+
+
+def shared_ground(pixels: pd.DataFrame, ground: np.ndarray) -> np.ndarray:
+    """Join each field to the larger one of another source that covers most of it.
+
+    `pixels` has the columns of `Labelled` and a `source`; `ground` numbers the fields, alike if they are one
+    already. Joining all that overlap would chain whole maps of two years into one field.
+    """
+    pixels = pixels.assign(patches=ground[pixels["patches"]])
+    fields = pixels.groupby(["source", "patches"])
+    # Samples are thinned, and may be coarser than the scene, so places are as wide as their pixels lie apart.
+    spread = 12 * fields["rows"].std(ddof=0) * fields["cols"].std(ddof=0) / fields.size()
+    side = max(int(np.sqrt(spread.groupby("source").median().max())), 1)
+    pixels = pixels.iloc[np.argsort(-np.bincount(pixels["patches"])[pixels["patches"]], kind="stable")]
+    top = pixels.groupby([pixels["rows"] // side, pixels["cols"] // side])[["source", "patches"]].transform(
+        "first"
+    )
+    covered = pixels.assign(cover=top["patches"])[pixels["source"] != top["source"]]
+    links = covered[["patches", "cover"]].value_counts().reset_index().drop_duplicates("patches")
+    return linked(ground.max() + 1, links[["patches", "cover"]].to_numpy().T)[ground]
+
+
+def counted(pixels: pd.DataFrame, ground: np.ndarray) -> np.ndarray:
+    """Find the pixels that no earlier source has in the same `scene`, or as part of other ground."""
+    pixels = pixels.assign(ground=ground[pixels["patches"]])
+    first = pixels.groupby(["rows", "cols"])[["source", "ground"]].transform("first")
+    fresh = pixels.groupby(["scene", "rows", "cols"])["source"].transform("first") == pixels["source"]
+    return (fresh & (first == pixels[["source", "ground"]]).any(axis=1)).to_numpy()
+
+
+def hold_out(groups: np.ndarray, classes: np.ndarray, mapped: int, share: float, seed: int) -> np.ndarray:
+    """Choose the pixels of about `share` of each class's groups; a class always keeps one to train on.
+
+    The first `mapped` pixels lie on the scene. The others are samples, which go with the ground they lie on.
+    """
+    generator = np.random.default_rng(seed)
+    chosen: list[int] = []
+    names, first = np.unique(groups[:mapped], return_index=True)
+    for k in np.unique(classes[first]):
+        members = generator.permutation(names[classes[first] == k])
+        chosen.extend(members[: min(max(round(share * len(members)), 1), len(members) - 1)])
+    held = np.isin(groups, chosen)
+    held &= ~needed(held, groups, classes)
+    if not held.any():
+        raise GeohmmError(
+            "--holdout needs a class with two or more separate fields, and points that lie close together "
+            "count as one; label more places or drop it"
+        )
+    return held

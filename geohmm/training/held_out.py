@@ -1,12 +1,15 @@
-"""What held-out pixels say, each by itself: how far to trust the network, and which labels are wrong."""
+"""What held-out fields say: the weight of the network, wrong labels, and the table of accuracy."""
 
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from geohmm.io.tables.write import aligned, figure
+from geohmm.legend import Legend
 from geohmm.model.calibration import losses, softmax
-from geohmm.model.emissions.hierarchy import SIZE_POWER
-from geohmm.training.training_set import TrainingSet
+from geohmm.model.emissions.variance import SIZE_POWER, FieldSample
+from geohmm.training.pixels import TrainingSet
 
 TEMPERATURES = 2 ** np.arange(-1, 5.1, 0.5)
 SHARES = np.array([0, 0.2, 0.4, 0.6, 0.8])
@@ -75,3 +78,66 @@ def few_of(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     few = np.arange(len(groups))[:: -(-len(groups) // MOST_PIXELS)]
     weights = np.bincount(groups)[groups[few]] ** (SIZE_POWER - 1)
     return few, weights, weights.sum() ** 2 / np.square(np.bincount(groups[few], weights)).sum()
+
+
+FEWEST_FIELDS = 3  # with two, each is judged by a model of the other alone, which says little of a third
+HARD_TO_TELL = 0.1  # the share of two classes' held-out pixels that are taken for each other
+
+
+def class_table(
+    legend: Legend, pixels: np.ndarray, fields: np.ndarray, confusion: np.ndarray
+) -> pd.DataFrame:
+    """`fields` are each class's independent ones; `confusion` counts held-out pixels (true, mapped)."""
+    tested = confusion.sum(1)
+    known = (tested > 0) & (fields >= FEWEST_FIELDS)
+    mixed = (confusion + confusion.T) / np.add.outer(tested, tested).clip(1) * (1 - np.eye(len(tested)))
+    names = np.array(legend.names)
+    columns = {
+        "value": legend.values,
+        "name": legend.names,
+        "pixels": pixels,
+        "fields": fields,
+        "held_out_accuracy": np.diag(confusion) / np.where(known, tested, np.nan),
+        "hard_to_tell_from": [", ".join(names[row > HARD_TO_TELL]) for row in mixed],
+    }
+    return pd.DataFrame(columns)
+
+
+def format_training_table(training: pd.DataFrame) -> str:
+    lines = [["class", "pixels", "fields", "held-out accuracy %", "hard to tell from"]]
+    for row in training.itertuples():
+        accuracy = figure(100 * row.held_out_accuracy, ".1f") or f"needs {FEWEST_FIELDS} separate fields"
+        lines.append([row.name, f"{row.pixels:,}", f"{row.fields:,}", accuracy, row.hard_to_tell_from])
+    return aligned(lines)
+
+
+FIELDS = range(5, 21)  # of a class; fewer show no rule to stray from, and among more a stray weighs little
+ISOLATED = 3.0  # times the class's usual squared distance from a field to its nearest fellow
+
+
+def without_strays(sample: FieldSample) -> FieldSample:
+    """Without each class's most isolated field, if it is far from all its fellows.
+
+    Kept, it would stretch its class over the land cover that it really shows. It takes many features for
+    such distances to be steady, so this is no test for a single date.
+    """
+    order = np.argsort(sample.fields, kind="stable")
+    starts = np.flatnonzero(np.diff(sample.fields[order], prepend=-1))
+    classes = sample.classes[order[starts]]
+    judged = [k for k, count in enumerate(np.bincount(classes).tolist()) if count in FIELDS]
+    if not judged:
+        return sample
+    rows = sample.rows[order]
+    seen = np.isfinite(rows)
+    means = np.ma.divide(
+        *(np.add.reduceat(part, starts, dtype=float) for part in (np.where(seen, rows, 0), seen))
+    )
+    means = ((means - means.mean(0)) / means.std(0)).filled(0)
+    kept = np.ones(len(classes), bool)
+    for k in judged:
+        own = np.flatnonzero(classes == k)
+        nearest = np.sort(np.square(means[own, None] - means[own]).sum(2))[:, 1]
+        kept[own[nearest.argmax()]] = nearest.max() <= ISOLATED * np.median(nearest) + 1e-9
+    chosen = kept[sample.fields]
+    fields = (np.cumsum(kept) - 1)[sample.fields[chosen]]
+    return FieldSample(sample.rows[chosen], sample.classes[chosen], fields, sample.weights[chosen])

@@ -12,7 +12,6 @@ import pandas as pd
 import xarray as xr
 from dask.base import tokenize
 
-from geohmm.box import Box
 from geohmm.errors import GeohmmError
 from geohmm.io.maps.map_legend import MapLegend
 from geohmm.io.maps.open import LabelMap
@@ -30,6 +29,7 @@ from geohmm.io.vector.seasons import of_season
 from geohmm.kernels.runs import ranges
 from geohmm.legend import Legend
 from geohmm.training.groups import linked
+from geohmm.window import Window
 
 log = logging.getLogger("geohmm")
 
@@ -176,14 +176,17 @@ class _LabelReader:
     layer: Overlay
     dtype: np.dtype
     nodata: float
-    block = Box.of((BLOCK, BLOCK))
+    block, slow = Window.of((BLOCK, BLOCK)), False
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return (1, *self.layer.alignment.target.shape)
 
-    def read(self, rows: slice, cols: slice) -> np.ndarray:
-        values, present = self.layer.read(rows, cols)
+    def split(self, most: int) -> list["_LabelReader"]:
+        return [self]
+
+    def read(self, window: Window) -> np.ndarray:
+        values, present = self.layer.read(*window.slices)
         return np.where(present, values, self.dtype.type(self.nodata))[None]
 
 

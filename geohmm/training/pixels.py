@@ -6,11 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geohmm.box import Box
-from geohmm.engine.reading import Source, Windows
 from geohmm.engine.sample import WINDOW, WindowSample, capacity, even_ranks, with_nan_gaps
+from geohmm.io.reader import ReadWindow
+from geohmm.io.source import Source
 from geohmm.model.spectra import fewest_bands
-from geohmm.training.training_set import TrainingSet
+from geohmm.window import Window
+
+
+class TrainingSet(NamedTuple):
+    """Arrays with a row for each pixel."""
+
+    values: np.ndarray  # (pixel, feature): standardised planes, or a season's features before projection
+    classes: np.ndarray  # index into the legend
+    fields: np.ndarray  # the pixel's polygon, point or connected patch
+    scenes: np.ndarray  # 0 for the scene that is being mapped; others come from `extract`
+    rows: np.ndarray  # on the grid of the scene that is being mapped, or beyond it
+    cols: np.ndarray
+
+    def take(self, chosen: np.ndarray | slice) -> "TrainingSet":
+        return TrainingSet(*(array[chosen] for array in self))
+
 
 BLOCK = 256
 PIXELS_PER_CLASS = 12_000
@@ -31,15 +46,15 @@ class Labelled(NamedTuple):
     def take(self, chosen: np.ndarray) -> "Labelled":
         return Labelled(*(array[chosen] for array in self))
 
-    def by_box(self, size: int, scene: Box) -> dict[Box, np.ndarray]:
+    def by_window(self, size: int, scene: Window) -> dict[Window, np.ndarray]:
         """The numbers of the pixels in each box of a grid."""
         numbers = self.rows // size * scene.right + self.cols // size
         order = np.argsort(numbers, kind="stable")
-        boxes = {}
+        windows = {}
         for group in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
             top, left = int(self.rows[group[0]]) // size * size, int(self.cols[group[0]]) // size * size
-            boxes[Box(top, top + size, left, left + size) & scene] = group
-        return boxes
+            windows[Window(top, top + size, left, left + size) & scene] = group
+        return windows
 
 
 # The features (pixel, feature) at some rows and columns of a block's stored values.
@@ -54,16 +69,16 @@ def read_labelled(
     A seeded choice of blocks is read, until every class has enough pixels or there are no more.
     """
     generator = np.random.default_rng(seed)
-    members = labelled.by_box(BLOCK, source.scene)
+    members = labelled.by_window(BLOCK, source.extent)
     # Whole rows of blocks at a time, evenly spread, so that a striped file is not decoded from end to end.
-    ranks = even_ranks(-(-source.scene.bottom // BLOCK), generator.random(1))[0]
+    ranks = even_ranks(-(-source.extent.bottom // BLOCK), generator.random(1))[0]
     waiting = sorted(members, key=lambda box: (ranks[box.top // BLOCK], generator.random()))
     quota = min(
         PIXELS_PER_CLASS, max(MOST_SCORES // classes**2, 200), VALUES_PER_CLASS // len(source.pixels.array)
     )
     have = np.zeros((2, classes), int)  # pixels and blocks of each class
-    found: dict[Box, tuple[np.ndarray, dict[Box, np.ndarray]]] = {}
-    values: dict[Box, np.ndarray] = {}
+    found: dict[Window, tuple[np.ndarray, dict[Window, np.ndarray]]] = {}
+    values: dict[Window, np.ndarray] = {}
 
     def tally(numbers: np.ndarray) -> np.ndarray:
         pixels = np.bincount(labelled.classes[numbers], minlength=classes)
@@ -86,39 +101,35 @@ def read_labelled(
         thinned = {
             box: at[generator.random(len(at)) < share[labelled.classes[at]]] for box, at in batch.items()
         }
-        wanted = {box: (labelled.rows[at], labelled.cols[at], shown) for box, at in thinned.items()}
-        source.visit(
-            list(batch),
-            partial(_read_block, values_at, source.pixels.nodata),
-            found.__setitem__,
-            extras=wanted,
-        )
+        wanted = [(labelled.rows[at], labelled.cols[at], shown) for at in thinned.values()]
+        read = partial(_read_block, values_at, source.pixels.nodata)
+        found |= zip(batch, source.map(read, [*batch], wanted), strict=True)
         for box, at in thinned.items():
             usable = np.isfinite(found[box][0]).sum(1) >= fewest_bands(found[box][0].shape[1])
             members[box], values[box] = at[usable], found[box][0][usable]
             have += tally(batch[box] if usable.all() else members[box])
         waiting = [box for box in waiting if box not in batch]
     # A cluster hands the boxes back as plain tuples.
-    windows = {Box(*box): window for _, own in found.values() for box, window in own.items()}
+    windows = {Window(*box): window for _, own in found.values() for box, window in own.items()}
     used = labelled.take(np.concatenate([members[box] for box in values]))
     rows = np.concatenate(list(values.values()))
     pixels = TrainingSet(rows, used.classes, used.patches, np.zeros(len(rows), int), used.rows, used.cols)
-    return pixels, WindowSample.of(windows, source.scene)
+    return pixels, WindowSample.of(windows, source.extent)
 
 
 def _read_block(
     values_at: ValuesAt,
     nodata: np.ndarray,
-    windows: Windows,
-    block: Box,
-    wanted: tuple[np.ndarray, np.ndarray, list[Box]],
-) -> tuple[np.ndarray, dict[Box, np.ndarray]]:
+    windows: ReadWindow,
+    block: Window,
+    wanted: tuple[np.ndarray, np.ndarray, list[Window]],
+) -> tuple[np.ndarray, dict[Window, np.ndarray]]:
     rows, cols, shown = wanted
-    own = {box: with_nan_gaps(nodata, windows, box) for box in shown if box & block == box}
+    own = {window: with_nan_gaps(nodata, windows, window) for window in shown if window & block == window}
     return values_at(windows(block), rows - block.top, cols - block.left), own
 
 
-def _richest(source: Source, labelled: Labelled, classes: int) -> list[Box]:
+def _richest(source: Source, labelled: Labelled, classes: int) -> list[Window]:
     """The windows with most labelled fields, where rare classes count for more.
 
     Those with most pixels would show only large fields, which any amount of smoothing suits.
@@ -128,14 +139,14 @@ def _richest(source: Source, labelled: Labelled, classes: int) -> list[Box]:
         _, first, sizes = np.unique(labelled.patches[at], return_index=True, return_counts=True)
         return np.bincount(labelled.classes[at[first]], np.minimum(sizes, WHOLE_FIELD), classes)
 
-    members = labelled.by_box(WINDOW, source.scene)
-    boxes = list(members)
-    offers = np.array([fields_of(members[box]) for box in boxes])
+    members = labelled.by_window(WINDOW, source.extent)
+    windows = list(members)
+    offers = np.array([fields_of(members[window]) for window in windows])
     have = np.zeros(classes)
     chosen: list[int] = []
-    for _ in range(min(capacity(len(source.pixels.array)), len(boxes))):
+    for _ in range(min(capacity(len(source.pixels.array)), len(windows))):
         gains = np.sqrt(have + offers).sum(1)
         gains[chosen] = -1
         chosen.append(int(gains.argmax()))
         have += offers[chosen[-1]]
-    return [boxes[number] for number in chosen]
+    return [windows[number] for number in chosen]

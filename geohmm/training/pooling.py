@@ -7,21 +7,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from dask.base import tokenize
 
+from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError
 from geohmm.io.maps.map_legend import MapLegend
-from geohmm.io.raster.grid import Grid
 from geohmm.io.tables.legends import read_legend, values_in
 from geohmm.io.tables.names import class_key
 from geohmm.io.vector.read import is_vector, name_of
 from geohmm.legend import Legend
-from geohmm.training.ground import counted, shared_ground
+from geohmm.training.groups import counted, shared_ground
 from geohmm.training.labels import Training, read_training
-from geohmm.training.pixels import Labelled
+from geohmm.training.pixels import Labelled, TrainingSet
 from geohmm.training.samples import Samples, is_samples, read_samples
-from geohmm.training.training_set import TrainingSet
 
 log = logging.getLogger("geohmm")
 
@@ -41,17 +39,16 @@ class Pool:
 
 def read_pool(
     sources: Sequence[Any],
-    scene: xr.DataArray,
+    scene: Scene,
     *,
     field: str | None,
     legend: Any,
-    seed: int,
     fewest: int = 2,
 ) -> Pool:
     """With several sources, `field` is for those that have fields."""
     if not sources:
         raise GeohmmError("the list of training data is empty; give a file of labelled fields")
-    grid, dates = Grid.of(scene), scene["time"].to_numpy()
+    grid, seed, dates = scene.grid, scene.seed, np.array(scene.named_bands.times, "M8[s]")
     own, samples, names = [], [], []
     for source in sorted(sources, key=is_samples):
         if is_samples(source):
@@ -64,7 +61,7 @@ def read_pool(
     whole, places = _joined(legends, names)
     if len(whole) < fewest:
         raise GeohmmError(f"the training data has one class, {whole.names[0]}; label two or more")
-    tokens = [tokenize(scene.data.name)] * len(own) + [one.scene for one in samples]
+    tokens = [tokenize(scene.pixels.array.name)] * len(own) + [one.scene for one in samples]
     counts, ground, tables = np.zeros(len(whole), int), np.zeros(0, int), []
     for number, place in enumerate(places):
         if number < len(own):

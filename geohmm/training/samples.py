@@ -15,8 +15,7 @@ from geohmm.files import PathLike, staged
 from geohmm.io.raster.grid import Grid, apply
 from geohmm.legend import Legend
 from geohmm.model.bands import Bands
-from geohmm.training.pixels import Labelled
-from geohmm.training.training_set import TrainingSet
+from geohmm.training.pixels import Labelled, TrainingSet
 
 KEY = "geohmm_samples"
 PLACE = ("value", "class", "field", "row", "col")  # the columns before the bands

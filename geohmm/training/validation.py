@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from geohmm.box import Box
+from geohmm.compute.runner import Graph, on_the_client, run
 from geohmm.engine.loop import Loop
-from geohmm.engine.runner import Graph, on_the_client, run
 from geohmm.engine.sample import WindowSample
 from geohmm.kernels import planes
 from geohmm.kernels.planes import RING
 from geohmm.methods.decoder import Tile, decoder_of
 from geohmm.model.bands import Storage
 from geohmm.model.calibration import fit_calibration, softmax, usual_calibration
-from geohmm.model.emissions.hierarchy import SIZE_POWER
+from geohmm.model.emissions.variance import SIZE_POWER
 from geohmm.model.features.features import Features
 from geohmm.model.features.filters import neighbour_steps
 from geohmm.model.model import Model
 from geohmm.model.spectra import Spectra
 from geohmm.training.held_out import few_of
-from geohmm.training.training_set import TrainingSet
+from geohmm.training.pixels import TrainingSet
+from geohmm.window import Window
 
 # Over this range of held-out error, priors come to lean on the scene. Clear classes gain nothing by them.
 DOUBTS = 0.05, 0.15
@@ -65,10 +65,10 @@ class Validation:
         if not self.folds:
             return _uncalibrated(model), np.zeros((len(model.legend),) * 2, int)
         if shares is not None:
-            model = model.but(priors=self._leaning(model.priors, shares.clip(0.01)))
+            model = model.replace(priors=self._adjust_priors(model.priors, shares.clip(0.01)))
         return self._judged(*self._smoothed(model))
 
-    def _leaning(self, priors: np.ndarray, mapped: np.ndarray) -> np.ndarray:
+    def _adjust_priors(self, priors: np.ndarray, mapped: np.ndarray) -> np.ndarray:
         """Priors that lean on the classes' `mapped` shares, and on the labelled ones where those agree."""
         wrong = self._local_scores[:, self._tested].argmax(0) != self.pixels.classes[self._tested]
         weights = self.areas * np.bincount(self.groups, self.areas)[self.groups] ** (SIZE_POWER - 1)
@@ -81,11 +81,11 @@ class Validation:
         """As `tuned`, if the folds' emissions do clearly better once `loop` has adapted them."""
         if not self._shown.any():
             return None
-        folds, decoder = [], decoder_of(model)
+        folds = []
         for fold in self.folds:
             own = replace(loop, storage=fold.storage, history=[], shares=[])
             with on_the_client():
-                passes = fold.windows.passes(decoder.classes, decoder.cell_multiple)
+                passes = fold.windows.passes(model)
                 folds.append(
                     replace(fold, emission=own.converge(_as_in(fold, model), passes, "windows").emission)
                 )
@@ -102,7 +102,7 @@ class Validation:
         posteriors: dict[float, np.ndarray] = {}
 
         def decode(*strengths: float) -> None:
-            found = self._posteriors([model.but(strength=strength) for strength in strengths], self.folds)
+            found = self._posteriors([model.replace(strength=strength) for strength in strengths], self.folds)
             posteriors.update(zip(strengths, found, strict=True))
 
         def wrong(strength: float) -> np.ndarray:
@@ -127,7 +127,7 @@ class Validation:
             if most_lost(strength, lowest) > AFFORDABLE * shown.sum():
                 break
             best = strength
-        return model.but(strength=best), posteriors[best]
+        return model.replace(strength=best), posteriors[best]
 
     def _judged(self, model: Model, posterior: np.ndarray) -> tuple[Model, np.ndarray]:
         truth, classes = self.pixels.classes[self._tested], len(model.legend)
@@ -152,7 +152,9 @@ class Validation:
             fields,
             _usual_temperature(model),
         )
-        return model.but(temperature=temperature, own_weight=own_weight), confusion.reshape(classes, classes)
+        return model.replace(temperature=temperature, own_weight=own_weight), confusion.reshape(
+            classes, classes
+        )
 
     @cached_property
     def _tested(self) -> np.ndarray:
@@ -220,18 +222,18 @@ def _uncalibrated(model: Model) -> Model:
     """Without held-out pixels, the calibration that such a method usually needs."""
     context = bool(decoder_of(model).parameters)
     temperature, own_weight = usual_calibration(_usual_temperature(model), context=context)
-    return model.but(temperature=temperature, own_weight=own_weight)
+    return model.replace(temperature=temperature, own_weight=own_weight)
 
 
 def _as_in(fold: Fold, model: Model) -> Model:
     """The model with the fold's emission. A season's planes are the fold's own, and so is their noise."""
     context = model.context | ({"noise": fold.noise} if fold.features.is_season else {})
-    return model.but(features=fold.features, emission=fold.emission, context=context)
+    return model.replace(features=fold.features, emission=fold.emission, context=context)
 
 
 def _decoded(models: list[Model], spectra: Spectra, places: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     """Posteriors (model, class, pixel) at the rows and columns `places`. The models share their emission."""
-    tile = Tile(spectra, (-RING, -RING), Box.of(spectra.present.shape).grown(-RING)[:])
+    tile = Tile(spectra, (-RING, -RING), Window.of(spectra.present.shape).grown(-RING)[:])
     scores, found = models[0].emission.scores(spectra), []
     for decoder in map(decoder_of, models):
         labels, _, posterior = decoder.decode(tile, planes.copy(scores), None, range(decoder.sweeps_per_pass))

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import geohmm
-from geohmm.api.farm import Farm
-from geohmm.api.farm_season import FarmSeason
+from geohmm.api.farm import Farm, FarmSeason
 
 SIZE = 192
 

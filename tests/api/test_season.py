@@ -10,8 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import geohmm
 from geohmm import GeohmmError
-from geohmm.api.farm import BANDS, Farm
-from geohmm.api.farm_season import FarmSeason
+from geohmm.api.farm import BANDS, Farm, FarmSeason
 from geohmm.choices import METHODS
 from geohmm.cli.main import main
 from tests.scenes import kappa, patches

@@ -15,8 +15,7 @@ import xarray as xr
 from click.testing import CliRunner
 
 import geohmm
-from geohmm.api.farm import Farm
-from geohmm.api.farm_season import FarmSeason
+from geohmm.api.farm import Farm, FarmSeason
 from geohmm.cli.main import main
 from tests.scenes import fields, patches
 

@@ -28,9 +28,8 @@ from distributed import Client
 from rasterio.transform import from_origin
 
 import geohmm
-from geohmm.engine.layout import CELL, Layout
+from geohmm.engine.cells import CELL, Layout, Pass
 from geohmm.engine.passes import Passes
-from geohmm.engine.tiles import Pass
 from geohmm.io.scene.open import pixels_of
 from geohmm.model.bands import Storage
 from tests.benchmarks import season

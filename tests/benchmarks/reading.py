@@ -10,8 +10,8 @@ from pathlib import Path
 import rasterio
 
 from geohmm import open_scene
-from geohmm.box import Box
 from geohmm.io.scene.open import pixels_of
+from geohmm.window import Window
 
 
 def seconds(action):
@@ -21,8 +21,8 @@ def seconds(action):
 
 
 def read_scene(reader):
-    whole = Box.of(reader.shape[1:])
-    for box in whole.grid_boxes(*reader.block.shape):
+    whole = Window.of(reader.shape[1:])
+    for box in whole.grid_windows(*reader.block.shape):
         reader.read(*(box & whole).slices)
 
 

@@ -11,8 +11,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from geohmm.api.farm import Farm
-from geohmm.api.farm_season import FarmSeason
+from geohmm.api.farm import Farm, FarmSeason
 from geohmm.choices import METHODS
 from tests.benchmarks.measure import GEOHMM, cost_of, error, read
 from tests.benchmarks.speed import FLOOR, FROM_PYTHON

@@ -14,11 +14,11 @@ from dask.system import CPU_COUNT
 from threadpoolctl import threadpool_limits
 
 import geohmm
-from geohmm.api.prepared import bands_of
-from geohmm.box import Box
+from geohmm.engine.scene import bands_of
 from geohmm.io.scene.open import pixels_of
 from geohmm.model.bands import Storage
-from geohmm.model.features.season import Fill
+from geohmm.model.features.season import GapFill
+from geohmm.window import Window
 from tests.benchmarks.peers import majority
 
 TRAINING_PIXELS = 30_000
@@ -38,12 +38,12 @@ def main(peer, train, output, *images):
     scene = geohmm.open_scene(images)
     bands, reader = bands_of(scene), pixels_of(scene).reader
     storage = Storage(*(scene[name].values for name in Storage._fields))
-    filler = Fill.fit(bands, np.ones((len(bands), 1))).on(bands, bands, storage)
+    filler = GapFill.fit(bands, np.ones((len(bands), 1))).on(bands, bands, storage)
     with rasterio.open(train) as file:
         known, profile = file.read(1), file.profile
     drawn = np.random.default_rng(0).permutation(np.flatnonzero(known))[TRAINING_PIXELS:]
     known.flat[drawn] = 0
-    boxes, labels = Box.of(known.shape).cut(512), np.zeros_like(known)
+    boxes, labels = Window.of(known.shape).cut(512), np.zeros_like(known)
 
     def labelled(box):
         return filler(reader.read(*box.slices)[:, known[box.slices] > 0]).T

@@ -13,16 +13,17 @@ import rasterio
 import rasterio.shutil
 import xarray as xr
 from distributed import Client, wait
-from rasterio.windows import Window
+from rasterio.windows import Window as RasterioWindow
 
 import geohmm
-from geohmm.box import Box
 from geohmm.choices import METHODS
-from geohmm.engine import chunks, outcome, passes
-from geohmm.engine.cluster import compute_on
-from geohmm.engine.reading import Source
+from geohmm.compute.cluster import compute_on
+from geohmm.engine import outcome, passes
+from geohmm.io import source as chunks
 from geohmm.io.raster.lazy import reader_of
 from geohmm.io.scene.open import pixels_of
+from geohmm.io.source import Source
+from geohmm.window import Window
 from tests.cluster.conftest import ITERATING, THOROUGH, bits, cases, mounting, slow, threaded
 from tests.cluster.processes import Cluster, in_own_mounts, wait_for
 
@@ -120,20 +121,22 @@ def test_workers_get_a_slow_block_once_between_them(cluster, image, tmp_path):
 
         def read(self, rows, cols):
             with tally.open("a") as file:
-                print(Box.at(rows, cols).size, file=file)
+                print(Window.at(rows, cols).size, file=file)
             return reader.read(rows, cols)
 
     pixels, found = replace(pixels_of(scene), reader=Slow()), {}
     with compute_on(scheduler=cluster.address):
         for source in Source(pixels), Source(pixels, 512):
-            source.visit(source.scene.cut(300), lambda windows, box: windows(box), found.__setitem__, halo=20)
+            source.visit(
+                source.extent.cut(300), lambda windows, box: windows(box), found.__setitem__, halo=20
+            )
     assert all(np.array_equal(window, reader.read(*box.slices)) for box, window in found.items())
     assert np.loadtxt(tally).sum() == scene[0].size
 
 
 def test_a_run_leaves_nothing_in_the_workers_memory(cluster, image, private):
     def cached():
-        from geohmm.engine.cache import cache
+        from geohmm.compute.cache import cache
 
         return len(cache)
 
@@ -149,7 +152,7 @@ def cut_up(image, folder):
         paths, sources = [], []
         for top, bottom in (0, 601), (601, whole.height):
             for left, right in (0, 777), (777, whole.width):
-                window = Window.from_slices((top, bottom), (left, right))
+                window = RasterioWindow.from_slices((top, bottom), (left, right))
                 place = {"width": window.width, "height": window.height}
                 paths.append(folder / f"part-{top}-{left}.tif")
                 profile = whole.profile | place | {"transform": whole.window_transform(window)}
@@ -226,7 +229,7 @@ def test_a_checkpoint_notices_that_a_remote_file_changed(image, server, tmp_path
     publish_and_run()
     publish_and_run()
     with rasterio.open(tmp_path / "edited.tif", "r+") as edited:
-        edited.write(np.full((6, 20, 20), 2000, np.uint16), window=Window(600, 600, 20, 20))
+        edited.write(np.full((6, 20, 20), 2000, np.uint16), window=RasterioWindow(600, 600, 20, 20))
     with pytest.raises(geohmm.GeohmmError, match="other input"):
         publish_and_run()
 

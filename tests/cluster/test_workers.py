@@ -10,7 +10,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 import geohmm
-from geohmm.engine import passes, strips, workers
+from geohmm.compute import batches as strips
+from geohmm.compute import workers
+from geohmm.engine import passes
 from tests.cluster.conftest import ITERATING, bits, cases, mounting, threaded
 from tests.cluster.processes import Cluster, wait_for
 from tests.cluster.test_same_bits import cut_up

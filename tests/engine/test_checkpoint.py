@@ -7,7 +7,9 @@ import pytest
 
 import geohmm
 from geohmm.api.farm import Farm
-from geohmm.engine import layout, passes, spool
+from geohmm.compute import store as spool
+from geohmm.engine import cells as layout
+from geohmm.engine import passes
 from geohmm.io.scene.reader import SceneReader
 from tests.scenes import fields
 

@@ -8,7 +8,7 @@ import geohmm
 from geohmm.choices import METHODS
 from geohmm.engine import outcome
 from geohmm.kernels import planes
-from geohmm.kernels.confidence import certainties
+from geohmm.kernels.posteriors import certainties
 from geohmm.legend import NODATA
 from tests.scenes import fields, patches
 

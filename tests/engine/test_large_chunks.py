@@ -7,10 +7,10 @@ import pytest
 import xarray as xr
 
 from geohmm import open_scene
-from geohmm.box import Box
-from geohmm.engine.cache import cache
+from geohmm.compute.cache import cache
 from geohmm.io.raster import array
 from geohmm.io.scene.open import pixels_of
+from geohmm.window import Window
 
 
 @pytest.mark.parametrize("chunks", [(1, 1, 90, 70), (2, 3, 50, 70), (3, 2, 64, 32)], ids=str)
@@ -28,13 +28,13 @@ def test_each_chunk_is_decoded_once_and_by_itself(tmp_path, monkeypatch, request
     loads, load = Counter(), array.ArrayRaster._load
 
     def counted(self, indexes, rows, cols):
-        loads[tuple(indexes), Box.at(rows, cols)] += 1
+        loads[tuple(indexes), Window.at(rows, cols)] += 1
         return load(self, indexes, rows, cols)
 
     request.addfinalizer(cache.clear)
     monkeypatch.setattr(array, "LARGE", 0)
     monkeypatch.setattr(array.ArrayRaster, "_load", counted)
     reader = pixels_of(open_scene(tmp_path / f"a.{suffix}")).reader
-    for box in Box.of((90, 70)).cut(40):
+    for box in Window.of((90, 70)).cut(40):
         np.testing.assert_array_equal(reader.read(*box.slices), values.reshape(12, 90, 70)[:, *box.slices])
     assert list(loads.values()) == [1] * np.ceil(np.divide(values.shape, chunks)).prod().astype(int)

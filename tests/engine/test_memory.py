@@ -9,8 +9,10 @@ from rasterio.transform import from_origin
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import geohmm
-from geohmm.engine import cache, layout, process, sample
-from geohmm.engine.process import tuned
+from geohmm.compute import cache, process
+from geohmm.compute.process import tuned
+from geohmm.engine import cells as layout
+from geohmm.engine import sample
 from tests.scenes import fields, patches
 
 IMAGE, TRUTH, _ = fields((256, 256), bands=4)

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from rasterio.transform import from_origin
 
 from geohmm import GeohmmError
-from geohmm.engine.cache import cache
+from geohmm.compute.cache import cache
 from geohmm.io.raster import one_strip
 from geohmm.io.raster.file import Raster
-from geohmm.io.raster.handles import gdal_scope
+from geohmm.io.raster.gdal import gdal_scope
 
 
 @pytest.fixture(autouse=True)

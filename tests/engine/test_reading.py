@@ -17,13 +17,16 @@ from hypothesis import strategies as st
 from rasterio.transform import from_origin
 
 from geohmm import open_scene
-from geohmm.box import Box
-from geohmm.engine import blocks, homes, reading, runner
-from geohmm.engine.cache import cache
-from geohmm.engine.pixels import Mapped, Pixels
-from geohmm.engine.strips import strips_of
+from geohmm.compute import affinity as homes
+from geohmm.compute import runner
+from geohmm.compute.batches import split_batches
+from geohmm.compute.cache import cache
+from geohmm.io import blocks
+from geohmm.io import source as reading
 from geohmm.io.raster.file import Raster
+from geohmm.io.reader import Mapped, Pixels
 from geohmm.io.scene.open import pixels_of
+from geohmm.window import Window
 from tests.io.made import NORTH, WEST, noise, write
 
 TASK, HALO = 1024, 44
@@ -43,7 +46,7 @@ class Counting:
     """A reader that notes how many values it gives."""
 
     values: np.ndarray
-    block: Box
+    block: Window
     slow: bool = False
     sizes: list = field(default_factory=list)
 
@@ -99,11 +102,11 @@ def test_a_pass_with_halos_decodes_each_block_about_once(
     sizes, rooms = [], set()
 
     class Hollow:
-        block = Box.of(block_shape)
+        block = Window.of(block_shape)
 
         def read(self, rows, cols):
-            sizes.append(Box.at(rows, cols).size)
-            return np.empty((0, *Box.at(rows, cols).shape))
+            sizes.append(Window.at(rows, cols).size)
+            return np.empty((0, *Window.at(rows, cols).shape))
 
     monkeypatch.setattr(blocks, "cut", lambda *_: None)
     monkeypatch.setattr(
@@ -150,10 +153,10 @@ def mapped(pixels):
 def test_a_sample_and_a_pass_share_one_decoding(bands, block, corner, features, threads):
     cache.clear()
     values = np.random.default_rng(bands).integers(0, 999, (bands, 700, 1100), np.uint16)
-    reader = Counting(values, Box(corner[0], corner[0] + block[0], corner[1], corner[1] + block[1]))
+    reader = Counting(values, Window(corner[0], corner[0] + block[0], corner[1], corner[1] + block[1]))
     pixels, sampled = reader.pixels(), {}
     with dask.config.set(num_workers=threads):
-        for boxes in Box.of(pixels.shape).cut(128)[::7], Box.of(pixels.shape).cut(256)[::4]:
+        for boxes in Window.of(pixels.shape).cut(128)[::7], Window.of(pixels.shape).cut(256)[::4]:
             reading.Source(pixels).visit(boxes, lambda windows, box: windows(box), sampled.__setitem__)
         passed = sweep(mapped(pixels) if features else pixels, 512, lambda windows, box: windows(box))
     for found, expected in (sampled, values), (passed, two_sums(values) if features else values):
@@ -163,9 +166,9 @@ def test_a_sample_and_a_pass_share_one_decoding(bands, block, corner, features, 
 
 @pytest.mark.usefixtures("small_budgets")
 def test_a_block_of_many_bands_is_never_whole_in_memory(monkeypatch):
-    monkeypatch.setattr("geohmm.engine.pixels.SLAB_BYTES", 2**19)
+    monkeypatch.setattr("geohmm.io.reader.SLAB_BYTES", 2**19)
     values = np.broadcast_to(np.uint16(3), (100, 512, 1024))
-    reader = Counting(values, Box.of((512, 512)))
+    reader = Counting(values, Window.of((512, 512)))
     tracemalloc.start()
     found = sweep(mapped(reader.pixels()), 512, lambda windows, box: windows(box).mean())
     peak = tracemalloc.get_traced_memory()[1]
@@ -177,7 +180,7 @@ def test_a_block_of_many_bands_is_never_whole_in_memory(monkeypatch):
 @pytest.mark.usefixtures("small_budgets")
 @pytest.mark.parametrize("slow", [False, True])
 def test_slow_blocks_are_kept_for_later_passes(slow):
-    reader = Counting(np.ones((2, 4000, 600), np.uint16), Box.of((256, 256)), slow)
+    reader = Counting(np.ones((2, 4000, 600), np.uint16), Window.of((256, 256)), slow)
     for _ in range(3):
         sweep(reader.pixels(), 256, lambda windows, box: windows(box).sum())
     assert reader.decodings == (1 if slow else 3)
@@ -194,7 +197,7 @@ def test_a_lazy_array_is_computed_once(features):
 
     array = da.map_blocks(chunk, chunks=((3, 1), (250, 350), (100, 600)), meta=values[:0])
     pixels = Pixels(array, np.zeros(4))
-    reading.Source(pixels).visit([Box(0, 9, 0, 9)], lambda *_: None, lambda *_: None)
+    reading.Source(pixels).visit([Window(0, 9, 0, 9)], lambda *_: None, lambda *_: None)
     for _ in range(2):
         for box, window in sweep(
             mapped(pixels) if features else pixels, 256, lambda cut, box: cut(box)
@@ -206,7 +209,7 @@ def test_a_lazy_array_is_computed_once(features):
 @pytest.mark.usefixtures("small_budgets")
 def test_without_a_temporary_folder_blocks_are_decoded_again(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
-    reader = Counting(noise(bands=3, shape=(600, 700)), Box.of((256, 256)), slow=True)
+    reader = Counting(noise(bands=3, shape=(600, 700)), Window.of((256, 256)), slow=True)
     for box, window in sweep(reader.pixels(), 256, lambda windows, box: windows(box)).items():
         np.testing.assert_array_equal(window, reader.values[:, *box.slices])
     assert reader.decodings > 1
@@ -217,8 +220,8 @@ def test_dates_are_read_in_parts_and_only_slow_files_are_called_so(tmp_path, mon
     values = [noise(bands=3, shape=(300, 300)) + day for day in range(4)]
     paths = [write(tmp_path / f"a_2024010{day + 1}.tif", values[day], nodata=0) for day in range(4)]
     source, found = reading.Source(pixels_of(open_scene(paths))), {}
-    source.visit([source.scene], lambda windows, box: windows(box), found.__setitem__)
-    np.testing.assert_array_equal(found[source.scene], source.pixels.array)
+    source.visit([source.extent], lambda windows, box: windows(box), found.__setitem__)
+    np.testing.assert_array_equal(found[source.extent], source.pixels.array)
     assert len(source.files.parts) > 1 and all(first % 3 == 0 for first in source.files.parts)
     rasterio.shutil.copy(paths[0], tmp_path / "a.jp2", driver="JP2OpenJPEG")
     assert pixels_of(open_scene(tmp_path / "a.jp2")).slow and not source.pixels.slow
@@ -227,7 +230,7 @@ def test_dates_are_read_in_parts_and_only_slow_files_are_called_so(tmp_path, mon
 @given(st.integers(0, 3000), st.integers(1, 200), st.integers(1, 64), st.booleans())
 @settings(deadline=None, derandomize=True, database=None)
 def test_strips_take_every_task_once_and_give_every_thread_work(count, threads, longest, even):
-    strips = list(strips_of(count, threads, longest, even=even))
+    strips = list(split_batches(count, threads, longest, even=even))
     assert [number for strip in strips for number in strip] == list(range(count))
     assert len(strips) >= min(count, threads) and all(0 < len(strip) <= longest for strip in strips)
 
@@ -236,7 +239,7 @@ def test_strips_take_every_task_once_and_give_every_thread_work(count, threads, 
     ("workers", "striped", "most"), [(2, False, 1.05), (100, False, 1.7), (4, True, 1.1)]
 )
 def test_homes_share_a_scene_evenly_with_short_borders(workers, striped, most):
-    scene, threads = Box.of((80 * 64, 80 * 64)), {f"worker {number}": 1 for number in range(workers)}
+    scene, threads = Window.of((80 * 64, 80 * 64)), {f"worker {number}": 1 for number in range(workers)}
     tasks = scene.cut(64)
     with mock.patch.object(homes, "ask", return_value=threads):
         found = homes.homes_by_place(tasks, scene, striped=striped)
@@ -245,7 +248,7 @@ def test_homes_share_a_scene_evenly_with_short_borders(workers, striped, most):
     needed = {
         (home, block.top, 0 if striped else block.left)
         for task, home in zip(tasks, found, strict=True)
-        for block in (task.grown(8) & scene).grid_boxes(64, 64)
+        for block in (task.grown(8) & scene).grid_windows(64, 64)
     }
     assert len(needed) < most * (80 if striped else 80**2)
 
@@ -272,11 +275,11 @@ def test_reads_follow_the_blocks_of_the_file_behind_a_vrt_or_an_aoi(
     decoded, found, read = Counter(), {}, Raster.read
 
     def counting(raster, indexes, down, across, out=None):
-        decoded.update(Box.at(down, across).grid_boxes(rows, cols))
+        decoded.update(Window.at(down, across).grid_windows(rows, cols))
         return read(raster, indexes, down, across, out)
 
     monkeypatch.setattr(Raster, "read", counting)
-    source.visit(source.scene.cut(256), lambda windows, box: windows(box), found.__setitem__, halo=HALO)
+    source.visit(source.extent.cut(256), lambda windows, box: windows(box), found.__setitem__, halo=HALO)
     assert set(decoded.values()) == {1}
     for box, window in found.items():
         np.testing.assert_array_equal(window, values[:, corner[0] :, corner[1] :][:, *box.slices])
@@ -294,14 +297,14 @@ def test_slow_blocks_of_a_coarser_band_are_decoded_once(tmp_path, monkeypatch):
 
     def counted(self, indexes, box, out=None):
         decoded[self.grid.shape] += sum(
-            (block & Box.of(self.grid.shape)).size for block in box.grid_boxes(*self.block_shape)
+            (block & Window.of(self.grid.shape)).size for block in box.grid_windows(*self.block_shape)
         )
         return decode(self, indexes, box, out)
 
     cache.clear()
     monkeypatch.setattr(Raster, "_decoded", counted)
     found, expected = {}, np.concatenate([fine, coarse.repeat(2, 1).repeat(2, 2)])
-    source.visit(source.scene.cut(512), lambda windows, box: windows(box), found.__setitem__)
+    source.visit(source.extent.cut(512), lambda windows, box: windows(box), found.__setitem__)
     assert all(np.array_equal(values, expected[:, *box.slices]) for box, values in found.items())
     assert decoded == {(1300, 1300): fine.size, (650, 650): coarse.size}
 
@@ -310,5 +313,5 @@ def test_blocks_that_dask_has_fused_travel_in_strips(monkeypatch):
     array, sharing = da.ones((40, 40), chunks=10).map_blocks(np.negative)[:, :35].map_blocks(np.abs), []
     run, total = runner.run, []
     monkeypatch.setattr(runner, "run", lambda *given, **how: (sharing.append(how), run(*given, **how)))
-    runner.each_block(array, lambda _, block: total.append(block.sum()))
+    runner.each_chunk(array, lambda _, block: total.append(block.sum()))
     assert sum(total) == 40 * 35 and sharing[0]["longest"] > 1

@@ -2,7 +2,7 @@ import tracemalloc
 
 import numpy as np
 
-from geohmm.engine.spool import pack, unpack
+from geohmm.compute.store import pack, unpack
 
 
 def test_packed_labels_hold_no_more_memory_than_their_length():

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 import geohmm
-from geohmm.api.farm import Farm
-from geohmm.api.farm_season import FarmSeason
+from geohmm.api.farm import Farm, FarmSeason
 
 
 def test_a_farm_that_keeps_its_crops_shows_less_change_than_yearly_maps(tmp_path, monkeypatch):

@@ -17,8 +17,8 @@ from shapely import box
 
 from geohmm import GeohmmError, areas, open_scene
 from geohmm.io.raster.file import Raster
+from geohmm.io.raster.gdal import Settings
 from geohmm.io.raster.grid import Grid
-from geohmm.io.raster.settings import Settings
 from geohmm.io.scene.open import pixels_of
 from tests.io.made import NORTH, UTM, WEST, at, landsat, noise, write
 

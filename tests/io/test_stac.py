@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from geohmm import GeohmmError, open_scene, segment
-from geohmm.io.products.signing import readable
+from geohmm.io.products.stac import readable
 from geohmm.io.raster import fetch
 from tests.io.landscape import (
     MSI_CODES,

@@ -238,7 +238,7 @@ def test_domain_conversion_matches_section_3_2(neighbours):
         weight = (beta * np.isfinite(stack)).sum(0)
         mean = np.where(weight > 0.25, np.nansum(beta * stack, 0) / weight.clip(1e-9), stack[0])
         converted.append(mean + 0 * stack[0])
-    model = result.model.but(features=Features.of(Standardise.identity(2)))
-    model = model.but(emission=type(model.emission)(result.model.means, result.model.covariances))
+    model = result.model.replace(features=Features.of(Standardise.identity(2)))
+    model = model.replace(emission=type(model.emission)(result.model.means, result.model.covariances))
     expected = geohmm.segment(np.array(converted), model=model).probabilities
     np.testing.assert_allclose(result.probabilities, expected, atol=2e-4)

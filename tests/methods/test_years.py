@@ -11,11 +11,11 @@ from click.testing import CliRunner
 from scipy.special import softmax
 
 import geohmm
-from geohmm.box import Box
 from geohmm.cli.main import main
 from geohmm.engine import years as engine
 from geohmm.kernels import planes
 from geohmm.methods.years import Chain
+from geohmm.window import Window
 from tests.scenes import voronoi
 
 NAMES = ["maize", "soy", "wood"]
@@ -198,7 +198,7 @@ def test_a_second_pass_corrects_a_sample_that_misses_part_of_the_scene(monkeypat
     expected, run = geohmm.years(probabilities), engine.Years.run
     monkeypatch.setattr(engine, "SAMPLED", 0)
     monkeypatch.setattr(engine, "SQUARE", 128)
-    monkeypatch.setattr(engine.Years, "run", lambda self, pixels, _: run(self, pixels, [Box(0, 9, 0, 9)]))
+    monkeypatch.setattr(engine.Years, "run", lambda self, pixels, _: run(self, pixels, [Window(0, 9, 0, 9)]))
     found = geohmm.years(probabilities)
     assert '"passes": 2' in found.maps["1"].attrs["geohmm_run"]
     np.testing.assert_allclose(found.rotation["probability"], expected.rotation["probability"], atol=0.01)

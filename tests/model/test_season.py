@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from geohmm import GeohmmError
-from geohmm.model.bands import Bands, Storage
-from geohmm.model.calendar import calendar_of, is_season, onto_calendar, with_dates_by_gaps
-from geohmm.model.features.season import Fill, Project, Projector
+from geohmm.model.bands import Bands, Storage, calendar_of, is_season, onto_calendar, with_dates_by_gaps
+from geohmm.model.features.season import GapFill, Project, Projector
 
 
 def dated(days, variables=("red", "nir"), year=2024):
@@ -36,7 +35,7 @@ def test_filling_is_numpy_interp_and_projecting_is_a_product(seed, dates, wanted
     stored = rng.integers(1100, 6000, (dates, 3, pixels)).astype(np.uint16)
     stored[rng.random(stored.shape) < cloudy] = 7
     storage = Storage(*np.repeat([[1e-4], [-0.1], [7]], 3 * dates, 1))
-    fill = Fill.fit(calendar, rng.uniform(0.1, 0.5, (3 * wanted, 99)))
+    fill = GapFill.fit(calendar, rng.uniform(0.1, 0.5, (3 * wanted, 99)))
     filler = fill.on(calendar, observed, storage)
 
     red, nir, vv = np.where(stored == 7, np.nan, stored * 1e-4 - 0.1).swapaxes(0, 1)
@@ -56,7 +55,7 @@ def test_filling_is_numpy_interp_and_projecting_is_a_product(seed, dates, wanted
 
 def test_radar_power_is_filled_in_logs():
     bands, rng = dated(range(0, 50, 10), ["vv"]), np.random.default_rng(0)
-    fill = Fill.fit(bands, np.exp(rng.normal(0, 1.5, (5, 9000))))
+    fill = GapFill.fit(bands, np.exp(rng.normal(0, 1.5, (5, 9000))))
     filled = fill.on(bands, bands, Storage.plain(5))(np.array([[1], [np.nan], [100], [1], [1]]))
     assert fill.physical(filled.T, bands)[0, 1] == pytest.approx(10, rel=1e-4)
 

@@ -8,8 +8,8 @@ import geohmm
 from geohmm.kernels import planes
 from geohmm.kernels.planes import RING
 from geohmm.model.bands import Storage
-from geohmm.model.emissions.hierarchy import FieldSample, Hierarchy
-from geohmm.model.emissions.texture import TAILS, WEIGHT, Texture
+from geohmm.model.emissions.mixture import TAILS, WEIGHT, Texture
+from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 from geohmm.model.features.features import Features
 from geohmm.model.features.filters import SMOOTHEST, Denoise
 from geohmm.model.features.standardise import Standardise
@@ -47,7 +47,7 @@ def test_texture_is_a_student_density_about_each_class_s_regression():
         size=6000
     )
     sample = FieldSample.of(np.column_stack([rows, roughness]), classes, np.arange(6000), np.ones(6000))
-    texture = Texture.of(Hierarchy.of(sample))
+    texture = Texture.of(VarianceComponents.of(sample))
     np.testing.assert_allclose(texture.lines, lines, atol=0.05)
     np.testing.assert_allclose(texture.spreads, [0.3, 0.6], rtol=0.06)
 
@@ -65,7 +65,7 @@ def test_texture_parts_like_spectra_and_spares_edges_that_training_avoids(seed, 
     inside = ndimage.minimum_filter(truth, 7) == ndimage.maximum_filter(truth, 7)
     result = geohmm.segment(image, train=patches(truth, 12, 24) * inside, save_model=tmp_path / "model.json")
     labels = result.labels.values
-    spectral = result.model.but(features=result.model.features.without_roughness())
+    spectral = result.model.replace(features=result.model.features.without_roughness())
     assert np.mean(labels != truth) < min(
         0.02, np.mean(geohmm.segment(image, model=spectral).labels != truth)
     )

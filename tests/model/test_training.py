@@ -9,21 +9,21 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 import geohmm
-from geohmm.box import Box
-from geohmm.engine.pixels import Pixels
-from geohmm.engine.reading import Source
 from geohmm.engine.sample import WindowSample
+from geohmm.io.reader import Pixels
+from geohmm.io.source import Source
 from geohmm.kernels.planes import from_rows
 from geohmm.model.bands import Bands
-from geohmm.model.calibration import fit_calibration, with_own_evidence
-from geohmm.model.emissions.hierarchy import FieldSample, Hierarchy
+from geohmm.model.calibration import fit_calibration, with_pixel_evidence
 from geohmm.model.emissions.mixture import Mixture
 from geohmm.model.emissions.network import Network
+from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 from geohmm.model.features.axes import fit_discriminants
 from geohmm.model.spectra import Spectra
-from geohmm.training.groups import groups_of, reach_of
+from geohmm.training.groups import groups_of, variogram_range
+from geohmm.training.held_out import without_strays
 from geohmm.training.pixels import Labelled, read_labelled
-from geohmm.training.strays import without_strays
+from geohmm.window import Window
 
 SIDE = 12
 PARCELS = np.arange(256).reshape(16, 16).repeat(SIDE, 0).repeat(SIDE, 1)
@@ -53,7 +53,7 @@ def test_a_new_field_lies_where_the_prior_expects_it(count):
     """Over many classes, the squared distance of a pixel from an unseen field averages one a band."""
     rng, fields = np.random.default_rng(count), np.arange(100 * count).repeat(30)
     rows = 2 * rng.normal(size=(100 * count, 3))[fields] + rng.normal(size=(len(fields), 3))
-    hierarchy = Hierarchy.of(sample_of(rows, fields // count, fields))
+    hierarchy = VarianceComponents.of(sample_of(rows, fields // count, fields))
     np.testing.assert_allclose(hierarchy.within, np.eye(3), atol=0.1)
     np.testing.assert_allclose(hierarchy.between, 4 * np.eye(3), atol=1)
     expected = 1 + 4 * (1 + 1 / count)
@@ -66,7 +66,7 @@ def test_more_pixels_of_the_same_fields_add_no_certainty():
     for pixels in 100, 500:
         fields = np.arange(6).repeat(pixels)
         rows = offsets[fields] + rng.normal(size=(len(fields), 2)) / 10
-        spreads.append(Hierarchy.of(sample_of(rows, fields // 3, fields)).new_field)
+        spreads.append(VarianceComponents.of(sample_of(rows, fields // 3, fields)).new_field)
     np.testing.assert_allclose(*spreads, atol=0.05)
 
 
@@ -112,9 +112,9 @@ def test_only_a_stray_is_left_out():
 
 
 def test_reach_follows_the_size_of_fields_and_is_nil_for_unrelated_pixels():
-    rng, scene = np.random.default_rng(0), Box.of((240, 240))
+    rng, scene = np.random.default_rng(0), Window.of((240, 240))
     reaches = [
-        reach_of(
+        variogram_range(
             WindowSample.of(
                 {scene: rng.normal(size=(3, 240 // side, 240 // side)).repeat(side, 1).repeat(side, 2)}, scene
             )
@@ -165,7 +165,7 @@ def test_the_table_and_confidence_tell_the_truth_about_unseen_fields():
 def test_own_evidence_matches_its_formula():
     rng = np.random.default_rng(0)
     logs, scores, priors = 8 * rng.normal(size=(50, 4)), rng.normal(size=(50, 4)), np.array([1.0, 2, 3, 4])
-    found = to_rows(with_own_evidence(from_rows(softmax(logs, 1), 0), from_rows(scores), priors, 8, 12), 50)
+    found = to_rows(with_pixel_evidence(from_rows(softmax(logs, 1), 0), from_rows(scores), priors, 8, 12), 50)
     gaps, own = logs.max(1, keepdims=True) - logs, scores + np.log(priors)
     own = np.take_along_axis(own, logs.argmax(1)[:, None], 1) - own
     np.testing.assert_allclose(found, np.exp(-np.maximum(gaps + 8 * own, gaps / 100) / 12), rtol=1e-3)

@@ -14,7 +14,7 @@ import pytest
 import geohmm
 from geohmm.cli.dialogs import describe
 from geohmm.cli.main import main
-from geohmm.engine.progress import progress_bar
+from geohmm.compute.runner import progress_bar
 from geohmm.qgis.process import Failure, Program
 
 

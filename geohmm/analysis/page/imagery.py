@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,15 @@ import xarray as xr
 from affine import Affine
 
 from geohmm.analysis.layers import scaled
-from geohmm.box import Box
-from geohmm.engine.reading import Source, Windows
 from geohmm.engine.sample import even_ranks
 from geohmm.errors import GeohmmError
 from geohmm.indices import INDICES
 from geohmm.io.raster.align import Alignment, clip, footprint
 from geohmm.io.raster.grid import Grid, compose
+from geohmm.io.reader import ReadWindow
 from geohmm.io.scene.open import examine_scene, pixels_of
+from geohmm.io.source import Source
+from geohmm.window import Window
 
 TILE = 512
 MOST_VALUES = 4e8  # that are read for the charts; a larger scene is sampled in tiles
@@ -116,25 +117,25 @@ class Imagery:
             own = grid = Grid(grid.shape, None, Affine.scale(2))
         if (window := clip(footprint(grid, own), own.shape)) is None:
             raise GeohmmError("the image does not overlap the map; give the image that was mapped")
-        part = Box.at(*window)
+        part = Window.at(*window)
         own_step = max(round(step * np.sqrt(part.size / np.prod(grid.shape))), 1)
-        tiles = [tile & part for tile in part.grid_boxes(TILE, TILE)]
+        tiles = [tile & part for tile in part.grid_windows(TILE, TILE)]
         ranks = even_ranks(len(tiles), np.zeros(1))[0]
         wanted = max(most_values / (len(scene) * TILE**2), 1)
         small = _thinned_grid(own.window(*part.slices), own_step)
         values = np.full((len(scene), *small.shape), np.nan, np.float32)
         coding = [scene[name].to_numpy()[:, None, None] for name in ("scale", "offset", "nodata")]
 
-        def place(tile: Box, stored: np.ndarray) -> None:
+        chosen = [tile for tile, rank in zip(tiles, ranks, strict=True) if rank < wanted]
+        thinned = Source(pixels_of(scene)).map(
+            partial(_every_nth, lattice=(part, own_step)), chosen, title="Drawing"
+        )
+        for tile, stored in zip(chosen, thinned, strict=True):
             top, left = (-(-span.start // own_step) for span in tile.within(part).slices)
             values[:, top : top + stored.shape[1], left : left + stored.shape[2]] = scaled(stored, *coding)
-
-        chosen = [tile for tile, rank in zip(tiles, ranks, strict=True) if rank < wanted]
-        extras = dict.fromkeys(chosen, (part, own_step))
-        Source(pixels_of(scene)).visit(chosen, _every_nth, place, extras=extras, title="Drawing")
         target = _thinned_grid(grid, step)
         found = Alignment.between(small, target, "the image").read(
-            lambda rows, cols: values[:, rows, cols], *Box.of(target.shape).slices
+            lambda rows, cols: values[:, rows, cols], *Window.of(target.shape).slices
         )
         moved, outside = found or (np.zeros((len(scene), *target.shape), np.float32), True)
         coords = {name: scene[name].variable for name in ("band", "variable", "time", "acquisition")}
@@ -142,7 +143,7 @@ class Imagery:
         return xr.DataArray(moved, coords, ("band", "y", "x"))
 
 
-def _every_nth(windows: Windows, tile: Box, lattice: tuple[Box, int]) -> np.ndarray:
+def _every_nth(windows: ReadWindow, tile: Window, lattice: tuple[Window, int]) -> np.ndarray:
     part, step = lattice
     return windows(tile)[
         :, (part.top - tile.top) % step :: step, (part.left - tile.left) % step :: step

@@ -14,15 +14,13 @@ import rasterio.shutil
 from dask.array.core import slices_from_chunks
 from dask.system import CPU_COUNT
 
-from geohmm.box import Box
-from geohmm.engine.runner import visit_blocks
+from geohmm.compute.runner import visit_chunks
 from geohmm.io.maps.open import recut
 from geohmm.io.maps.pyramid import TILE, Place, Pyramid
 from geohmm.io.maps.tiff import Level, header
-from geohmm.io.raster.gdal import is_gdal_error
+from geohmm.io.raster.gdal import gdal_env, gdal_scope, is_gdal_error
 from geohmm.io.raster.grid import Grid
-from geohmm.io.raster.handles import gdal_scope
-from geohmm.io.raster.settings import gdal_env
+from geohmm.window import Window
 
 CACHE_BYTES = 64 * 2**20  # GDAL's default is 5% of the machine's memory
 CLASSIC_BYTES = 2**32 - 2**24  # of tiles, past which a file is a BigTIFF
@@ -62,7 +60,7 @@ class Draft:
     ) -> None:
         """`collect` receives `summarise` of each block."""
         blocks, empty = in_whole_tiles(self.layer.values), replace(self.pyramid, quarters={})
-        arguments = [(Box.at(*at[-2:]), empty, summarise) for at in slices_from_chunks(blocks.chunks)]
+        arguments = [(Window.at(*at[-2:]), empty, summarise) for at in slices_from_chunks(blocks.chunks)]
         with self.file.open("wb") as file:
 
             def append(_number: int, compressed: tuple[list[tuple[Place, bytes]], Pyramid, Any]) -> None:
@@ -72,7 +70,7 @@ class Draft:
                 if collect:
                     collect(summary)
 
-            visit_blocks(blocks, _compressed, arguments, append, "Writing")
+            visit_chunks(blocks, _compressed, arguments, append, "Writing")
 
     def finish(self, options: dict[str, str], colours: dict[int, Any] | None = None) -> None:
         """Make the file itself. With creation `options`, GDAL's COG driver then compresses it again."""
@@ -127,10 +125,10 @@ class Draft:
 
 
 def _compressed(
-    block: np.ndarray, box: Box, empty: Pyramid, summarise: Callable[[np.ndarray], Any] | None
+    block: np.ndarray, window: Window, empty: Pyramid, summarise: Callable[[np.ndarray], Any] | None
 ) -> tuple[list[tuple[Place, bytes]], Pyramid, Any]:
     pyramid = replace(empty, quarters={})
-    return list(pyramid.add_block(block, box)), pyramid, summarise and summarise(block)
+    return list(pyramid.add_block(block, window)), pyramid, summarise and summarise(block)
 
 
 @contextmanager

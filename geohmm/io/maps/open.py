@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from geohmm.engine.runner import each_block
+from geohmm.compute.runner import each_chunk
 from geohmm.errors import GeohmmError, public
 from geohmm.io.maps.derived import marked
 from geohmm.io.maps.map_legend import MapLegend
@@ -78,7 +78,7 @@ class LabelMap:
         """Pixels of each value but nodata."""
         counts: Counter[int] = Counter()
         blocks = self.codes.map_blocks(count_values, meta=np.empty((0, 0), object))
-        each_block(blocks, lambda _slices, found: counts.update(found), "Counting")
+        each_chunk(blocks, lambda _slices, found: counts.update(found), "Counting")
         check_value_count(len(counts))
         counts.pop(self.nodata, None)  # type: ignore[arg-type]
         return counts

@@ -29,13 +29,12 @@ def with_classes(scene: xr.DataArray, source: Any) -> xr.DataArray:
     return scene.assign_attrs(legends=[*filter(None, (own_tags(one).get("geohmm_classes") for one in tags))])
 
 
-def legend_of_bands(names: Sequence[str], scenes: Iterable[xr.DataArray]) -> Legend:
+def legend_of_bands(names: Sequence[str], texts: Iterable[str]) -> Legend:
     """Return the classes in the order of `names`, so their values may not rise.
 
     A class has the first stored code that is still free, or its name if all names are numbers, or else the
     next number.
     """
-    texts = [text for scene in scenes for text in scene.attrs.get("legends", ())]
     stored = [MapLegend.from_attrs({"geohmm_legend": text}) for text in texts]
     if all(map(str.isdecimal, names)):
         stored.append(MapLegend({int(name): name for name in names}))

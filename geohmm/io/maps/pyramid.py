@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from isal import isal_zlib
 
-from geohmm.box import Box
 from geohmm.io.maps.tiff import framed
+from geohmm.window import Window
 
 TILE = 512
 HALF = TILE // 2
@@ -24,10 +24,10 @@ class Place(NamedTuple):
 Tiles = Iterator[tuple[Place, bytes]]
 
 
-def padded_tiles(block: np.ndarray, box: Box, fill: float) -> Iterator[tuple[int, int, np.ndarray]]:
+def padded_tiles(block: np.ndarray, window: Window, fill: float) -> Iterator[tuple[int, int, np.ndarray]]:
     """The row, column and values of each tile of a block (..., y, x) that splits none."""
-    for part in box.cut(TILE):
-        tile = block[..., *part.within(box).slices]
+    for part in window.cut(TILE):
+        tile = block[..., *part.within(window).slices]
         if part.shape != (TILE, TILE):
             margins = [(0, 0)] * (block.ndim - 2) + [(0, TILE - size) for size in part.shape]
             tile = np.pad(tile, margins, constant_values=fill)
@@ -51,8 +51,8 @@ class Pyramid:
             shapes.append((ceil(shapes[-1][0] / 2), ceil(shapes[-1][1] / 2)))
         return shapes
 
-    def add_block(self, block: np.ndarray, box: Box) -> Tiles:
-        for row, col, tile in padded_tiles(block.reshape(-1, *box.shape), box, self.fill):
+    def add_block(self, block: np.ndarray, window: Window) -> Tiles:
+        for row, col, tile in padded_tiles(block.reshape(-1, *window.shape), window, self.fill):
             yield from self._climb(Place(0, row, col), tile)
 
     def merge(self, other: "Pyramid") -> Tiles:

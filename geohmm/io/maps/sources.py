@@ -14,8 +14,8 @@ from geohmm.io.maps.derived import without_stale_attrs
 from geohmm.io.maps.map_legend import MapLegend
 from geohmm.io.maps.styles import own_tags, read_style
 from geohmm.io.raster.file import Raster
+from geohmm.io.raster.gdal import closing_after_reads
 from geohmm.io.raster.grid import PIXEL_TOLERANCE, compose, spatial_dims
-from geohmm.io.raster.handles import closing_after_reads
 from geohmm.io.raster.source_files import is_zarr
 from geohmm.io.scene.arrays import as_data_array
 from geohmm.io.scene.open import open_scene

@@ -8,17 +8,16 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from geohmm.companions import may_style
 from geohmm.errors import GeohmmError
-from geohmm.files import PathLike, check_output, staged
+from geohmm.files import PathLike, check_output, may_style, staged
 from geohmm.io.maps.cog import Draft, OutputRaster
 from geohmm.io.maps.creation import CreationOptions, check_bits, creation_options
 from geohmm.io.maps.derived import without_stale_attrs
 from geohmm.io.maps.open import LabelMap, check_value_count, count_values
 from geohmm.io.maps.sidecars import write_sidecars
 from geohmm.io.maps.styles import OWN_TAGS
+from geohmm.io.raster.gdal import close_files
 from geohmm.io.raster.grid import Grid
-from geohmm.io.raster.handles import close_files
 from geohmm.io.raster.source_files import files_behind
 from geohmm.legend import rgb
 from geohmm.version import __version__

@@ -11,13 +11,13 @@ import xarray as xr
 import zarr
 from dask.array.core import slices_from_chunks
 
-from geohmm.box import Box
-from geohmm.engine.runner import visit_blocks
+from geohmm.compute.runner import visit_chunks
 from geohmm.errors import GeohmmError
 from geohmm.files import staged
 from geohmm.io.maps.cog import in_whole_tiles
 from geohmm.io.maps.derived import ORIGIN
 from geohmm.io.maps.pyramid import TILE, padded_tiles
+from geohmm.window import Window
 
 _CONTENTS = "geohmm_arrays"  # the store's attribute that lists what geohmm wrote
 _IN_UNLISTED_STORES = ("labels", "confidence", "probabilities", "band", "y", "x", "spatial_ref")
@@ -59,18 +59,20 @@ def _store(values: da.Array, folder: Path) -> None:
     """Tasks compress the chunks, which in format 2 are files named by their indices."""
     target = zarr.open_array(folder, mode="r")
     given = target.fill_value or 0, target.dtype, target.compressors
-    arguments = [(Box.at(*at[-2:]), *given) for at in slices_from_chunks(values.chunks)]
+    arguments = [(Window.at(*at[-2:]), *given) for at in slices_from_chunks(values.chunks)]
 
     def write(_number: int, chunks: dict[str, bytes]) -> None:
         for name, chunk in chunks.items():
             (folder / name).write_bytes(chunk)
 
-    visit_blocks(values, _compressed, arguments, write, "Writing")
+    visit_chunks(values, _compressed, arguments, write, "Writing")
 
 
-def _compressed(block: np.ndarray, box: Box, fill: float, dtype: np.dtype, codecs: Any) -> dict[str, bytes]:
+def _compressed(
+    block: np.ndarray, window: Window, fill: float, dtype: np.dtype, codecs: Any
+) -> dict[str, bytes]:
     [codec], bands = codecs, "0." * (block.ndim - 2)
     return {
         f"{bands}{row}.{col}": codec.encode(np.ascontiguousarray(tile, dtype))
-        for row, col, tile in padded_tiles(block, box, fill)
+        for row, col, tile in padded_tiles(block, window, fill)
     }

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geohmm.io.products.flags import Flags
+from geohmm.io.products.quality_layers import Flags
 from geohmm.io.raster.array import ArrayRaster
 from geohmm.io.raster.file import Raster
 from geohmm.io.raster.grid import Grid

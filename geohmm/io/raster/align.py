@@ -16,13 +16,13 @@ from affine import Affine
 from pyproj import Transformer
 from rasterio.warp import transform_bounds
 
-from geohmm.box import Box
 from geohmm.errors import GeohmmError
 from geohmm.io.raster.gdal import is_gdal_error
 from geohmm.io.raster.grid import PIXEL_TOLERANCE, Grid, apply, compose
+from geohmm.window import Window
 
 Bounds = tuple[float, float, float, float]
-ReadWindow = Callable[[slice, slice], np.ndarray]
+ReadSource = Callable[[slice, slice], np.ndarray]
 
 _LATTICE = 8  # pixels between exactly reprojected positions
 
@@ -59,14 +59,14 @@ class Alignment:
         rows, cols = (np.array([0, size - 1]) for size in self.target.shape)
         return bool(self._inside(*self._locate(rows, cols)).all())
 
-    def shifted(self, window: Box) -> Box | None:
+    def shifted(self, window: Window) -> Window | None:
         """The source's part of a target window, if they are on one lattice and it has any."""
         if self.shift is None:
             return None
-        box = window.within(Box(-self.shift[0], 0, -self.shift[1], 0)) & Box.of(self.source.shape)
+        box = window.within(Window(-self.shift[0], 0, -self.shift[1], 0)) & Window.of(self.source.shape)
         return None if box.is_empty else box
 
-    def read(self, read: ReadWindow, rows: slice, cols: slice) -> tuple[np.ndarray, np.ndarray | None] | None:
+    def read(self, read: ReadSource, rows: slice, cols: slice) -> tuple[np.ndarray, np.ndarray | None] | None:
         """A target window's values (..., y, x), and where it lies off the source (None if nowhere).
 
         Returns None if all of it does.
@@ -90,7 +90,7 @@ class Alignment:
         return values, None if inside.all() else ~inside
 
     def _read_shifted(
-        self, read: ReadWindow, window: tuple[slice, slice]
+        self, read: ReadSource, window: tuple[slice, slice]
     ) -> tuple[np.ndarray, np.ndarray | None] | None:
         clipped = clip(window, self.source.shape)
         if clipped is None:
@@ -134,7 +134,7 @@ class Alignment:
 
 def clip(window: tuple[slice, slice], shape: tuple[int, int]) -> tuple[slice, slice] | None:
     """The part of a window that lies on a raster, if any."""
-    shared = Box.at(*window) & Box.of(shape)
+    shared = Window.at(*window) & Window.of(shape)
     return None if shared.is_empty else shared.slices
 
 
@@ -165,7 +165,9 @@ def shared_ground(grid: Grid, other: Grid) -> float:
         return 0
     window = footprint(grid, other)
     shared = clip(window, other.shape)
-    return Box.at(*shared).size / min(Box.at(*window).size, Box.of(other.shape).size) if shared else 0
+    return (
+        Window.at(*shared).size / min(Window.at(*window).size, Window.of(other.shape).size) if shared else 0
+    )
 
 
 def same_ground(one: Grid, other: Grid) -> bool:

@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import inf, prod
+from math import prod
 from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
-from geohmm.box import Box
-from geohmm.engine.blocks import Place, cut
-from geohmm.engine.cache import MOST_FILES, Block, cache, room_for_all
+from geohmm.compute.cache import DISK, Block, cache
 from geohmm.errors import GeohmmError
+from geohmm.io.blocks import BlockKey, assemble
 from geohmm.io.raster.grid import Grid
+from geohmm.window import Window
 
 LARGE = 96 * 2**20  # bytes
 
@@ -28,7 +28,7 @@ class Held(NamedTuple):
 
     values: np.ndarray
     indexes: tuple[int, ...]  # rising
-    box: Box
+    box: Window
 
 
 _held: ContextVar[Mapping[str, Held]] = ContextVar("held", default={})  # noqa: B039
@@ -99,13 +99,13 @@ class ArrayRaster:
     ) -> np.ndarray:
         """Bands, counted from 1, of a window inside the variable."""
         if held := _held.get().get(self.token):
-            window = held.values[:, *Box.at(rows, cols).within(held.box).slices]
+            window = held.values[:, *Window.at(rows, cols).within(held.box).slices]
             if window.dtype.kind == "i" and "u" in self.dtypes[0]:  # NetCDF's _Unsigned
                 window = window.view(self.dtypes[0])
             layers = [window[bisect_left(held.indexes, index)] for index in indexes]
             return np.stack(layers, out=out, dtype=self.dtypes[0] if out is None else None, casting="unsafe")
         if self.reader:
-            values = self.reader.take([index - 1 for index in indexes]).read(rows, cols)
+            values = self.reader.take([index - 1 for index in indexes]).read(Window.at(rows, cols))
         else:
             load = self._load_through_disk if self._has_large_chunks else self._load
             values = load(indexes, rows, cols).astype(self.dtypes[0], copy=False)
@@ -135,21 +135,19 @@ class ArrayRaster:
 
     def _load_through_disk(self, indexes: Sequence[int], rows: slice, cols: slice) -> np.ndarray:
         """Each stored chunk is decoded by itself when first needed, and kept on disk."""
-        window, whole, layers = Box.at(rows, cols), Box.of(self.grid.shape), dict[int, np.ndarray]()
-        places = [Place(0, box & whole) for box in window.grid_boxes(*self.chunk_shape)]
+        window, whole, layers = Window.at(rows, cols), Window.of(self.grid.shape), dict[int, np.ndarray]()
+        places = [BlockKey(box & whole) for box in window.grid_windows(*self.chunk_shape)]
         for bands in self._bands_by_chunk:
             if not set(bands).isdisjoint(indexes):
-                chunks = [self._chunk(bands, place.box) for place in places]
-                layers |= zip(bands, cut(places, chunks, window), strict=True)
+                chunks = [self._chunk(bands, place.window) for place in places]
+                layers |= zip(bands, assemble(places, chunks, window), strict=True)
         return np.stack([layers[index] for index in indexes])
 
-    def _chunk(self, bands: tuple[int, ...], box: Box) -> Block:
-        size, room = len(bands) * box.size * self.data.dtype.itemsize, room_for_all(inf)
-
-        def decode() -> Block:
-            return cache.to_disk(self._load(bands, *box.slices), room.shared // MOST_FILES)
-
-        return cache.once((self.token, bands[0], box), size, room, decode)
+    def _chunk(self, bands: tuple[int, ...], window: Window) -> Block:
+        size = len(bands) * window.size * self.data.dtype.itemsize
+        return cache.get(
+            (self.token, bands[0], window), size, DISK, lambda: self._load(bands, *window.slices)
+        )
 
     @cached_property
     def _bands_by_chunk(self) -> list[tuple[int, ...]]:

@@ -9,8 +9,7 @@ import rasterio.env
 
 from geohmm.errors import GeohmmError
 from geohmm.io.raster.archives import read_metadata
-from geohmm.io.raster.gdal import is_remote
-from geohmm.io.raster.settings import gdal_env
+from geohmm.io.raster.gdal import gdal_env, is_remote
 
 if TYPE_CHECKING:
     from pystac_client.stac_api_io import StacApiIO

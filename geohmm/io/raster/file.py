@@ -13,16 +13,15 @@ from dask.base import tokenize
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.io import DatasetReader
-from rasterio.windows import Window
+from rasterio.windows import Window as RasterioWindow
 
-from geohmm.box import Box
-from geohmm.engine.blocks import Place, cut
-from geohmm.engine.cache import Block, Room, cache
+from geohmm.compute.cache import DISK, Block, cache
 from geohmm.errors import GeohmmError
-from geohmm.io.raster.ahead import decoded_ahead
+from geohmm.io.blocks import BlockKey, assemble
 from geohmm.io.raster.gdal import File, is_remote, is_virtual, local_path, stamp
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.one_strip import OneStrip
+from geohmm.window import Window
 
 # Tags that hold the time of acquisition. TIFFTAG_DATETIME is when the file was written.
 _DATE_TAGS = re.compile(
@@ -33,7 +32,6 @@ _DATE_TAGS = re.compile(
 _NESTING = 8  # VRT files within each other
 _QUICK = ("GTiff", "VRT", "ENVI", "EHdr", "HFA")
 _WORTH_KEEPING = 256**2, 4096**2  # pixels in a block
-_SHARED_BLOCKS = Room(2 * 2**30, 0, on_disk=True)
 
 
 @dataclass(frozen=True)
@@ -82,30 +80,30 @@ class Raster:
         """Bands, counted from 1, of a window inside the raster."""
         if self.one_strip:
             return self.one_strip.read(indexes, rows, cols, out)
-        window = Box.at(rows, cols)
+        window = Window.at(rows, cols)
         if self.is_slow and _WORTH_KEEPING[0] <= prod(self.block_shape) <= _WORTH_KEEPING[1]:
-            boxes = [box & Box.of(self.grid.shape) for box in window.grid_boxes(*self.block_shape)]
-            if any(box & window != box for box in boxes):
-                blocks = [self._kept(indexes, box) for box in boxes]
-                values = cut([Place(0, box) for box in boxes], blocks, window)
+            windows = [box & Window.of(self.grid.shape) for box in window.grid_windows(*self.block_shape)]
+            if any(box & window != box for box in windows):
+                blocks = [self._kept(indexes, box) for box in windows]
+                values = assemble([*map(BlockKey, windows)], blocks, window)
                 return values if out is None else np.stack(list(values), out=out, casting="unsafe")
         return self._decoded(indexes, window, out)
 
-    def _decoded(self, indexes: list[int], box: Box, out: np.ndarray | None = None) -> np.ndarray:
-        if (values := decoded_ahead(self.file.path, indexes, box, out)) is not None:
-            return values
-        window = Window.from_slices(*box.slices)
+    def _decoded(self, indexes: list[int], box: Window, out: np.ndarray | None = None) -> np.ndarray:
+        window = RasterioWindow.from_slices(*box.slices)
         return self.file.use(lambda dataset: dataset.read(indexes, window=window, out=out))
 
-    def _kept(self, indexes: list[int], box: Box) -> Block:
+    def _kept(self, indexes: list[int], window: Window) -> Block:
         """A slow block that windows share, as when a 20 m band is read for the blocks of a 10 m one."""
-        size = len(indexes) * box.size * np.dtype(self.dtypes[indexes[0] - 1]).itemsize
-        key = self.file, tuple(indexes), box
-        return cache.once(key, size, _SHARED_BLOCKS, lambda: cache.to_disk(self._decoded(indexes, box)))
+        size = len(indexes) * window.size * np.dtype(self.dtypes[indexes[0] - 1]).itemsize
+        key = self.file, tuple(indexes), window
+        return cache.get(key, size, DISK, lambda: self._decoded(indexes, window))
 
     def read_mask(self, rows: slice, cols: slice) -> np.ndarray:
         """GDAL's mask: 0 at gaps."""
-        return self.file.use(lambda dataset: dataset.read_masks(1, window=Window.from_slices(rows, cols)))
+        return self.file.use(
+            lambda dataset: dataset.read_masks(1, window=RasterioWindow.from_slices(rows, cols))
+        )
 
 
 def absolute(path: str) -> str:

@@ -1,20 +1,210 @@
-"""Open and read files through GDAL: its names for them, retries and short errors."""
+"""Open and read files through GDAL: its settings, open datasets, retries and short errors."""
 
+import atexit
+import os
 import re
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import rasterio
 import rasterio.env
+from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetReader
+from rasterio.session import DummySession
 
 from geohmm.errors import GeohmmError, public
-from geohmm.io.raster.handles import borrow, gdal_scope, keeps_handles
-from geohmm.io.raster.settings import Settings, gdal_env
+
+_DEFAULTS = {
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # or a truncated picture reads without an error
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # likewise
+    "GDAL_NUM_THREADS": "1",  # on its own threads GDAL reads a lost VRT source or JP2 tile as zeros
+    "VRT_NUM_THREADS": "1",
+    "GDAL_NETCDF_IGNORE_XY_AXIS_NAME_CHECKS": "YES",  # xarray writes x and y with no CF attributes
+    "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # leave nothing beside a .tar.gz
+}
+_REMOTE_DEFAULTS = {
+    "CPL_VSIL_CURL_CACHE_SIZE": str(128 * 2**20),  # holds what GDAL reads ahead in each file of a season
+    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+    "GDAL_HTTP_MAX_RETRY": "6",
+    "GDAL_HTTP_RETRY_DELAY": "0.2",
+    "GDAL_HTTP_CONNECTTIMEOUT": "30",
+    "GDAL_HTTP_LOW_SPEED_TIME": "60",
+    "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
+    # GDAL reads ahead by up to 128 chunks, which a season's other files evict before they are used.
+    "CPL_VSIL_CURL_CHUNK_SIZE": "4096",
+    "GDAL_INGESTED_BYTES_AT_OPEN": "16384",
+}
+_FROM_ENVIRONMENT = re.compile(
+    r"(GDAL|CPL|VSI|GTIFF)_.*|.*_NO_SIGN_REQUEST|AZURE_STORAGE_ACCOUNT"
+    r"|AWS_(REGION|DEFAULT_REGION|S3_ENDPOINT|HTTPS|VIRTUAL_HOSTING|REQUEST_PAYER)"
+)
+_NOT_PER_FILE = ("GDAL_NUM_THREADS", "GDAL_CACHEMAX", "RASTERIO_ENV")
+# Settings that name this machine's files, folders or proxy.
+_MACHINE_BOUND = re.compile(r"(FILE|PATH|TMPDIR|_DATA|_LOG|BUNDLE|COOKIEJAR)$|_SSL(CERT|KEY)|KEYPASS|PROXY")
+_CREDENTIAL = re.compile(r"KEY|SECRET|TOKEN|PASSW|PWD|BEARER|HEADERS|COOKIE|_SAS|CONNECTION_STRING")
+
+
+def gdal_env() -> rasterio.Env:
+    """Enter GDAL without boto3, which would build a client each time. GDAL finds access keys by itself."""
+    return rasterio.Env(session=DummySession())
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The user's settings. Pickling, which takes them to a worker, leaves the machine-bound ones behind."""
+
+    travelling: dict[str, Any]
+    machine_bound: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def current(cls) -> "Settings":
+        """Collect the settings of the environment and of an enclosing `rasterio.Env`.
+
+        A credential whose value is in the environment stays on this machine, even if rasterio has copied it.
+        """
+        given = {name: value for name, value in os.environ.items() if _FROM_ENVIRONMENT.fullmatch(name)}
+        given |= rasterio.env.getenv() if rasterio.env.hasenv() else {}
+        settings = cls({})
+        for name in sorted(given.keys() - _NOT_PER_FILE):
+            is_bound = _MACHINE_BOUND.search(name) or re.match(r"/(?!vsi)|\w:[/\\]", str(given[name]))
+            is_secret = _CREDENTIAL.search(name) and given[name] in os.environ.values()
+            (settings.machine_bound if is_bound or is_secret else settings.travelling)[name] = given[name]
+        return settings
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Settings, (self.travelling,)
+
+    def __deepcopy__(self, _memo: object) -> "Settings":
+        return self  # or xarray's copies would go through `__reduce__`
+
+    def options(self, *, remote: bool) -> dict[str, Any]:
+        return _DEFAULTS | (_REMOTE_DEFAULTS if remote else {}) | self.travelling | self.machine_bound
+
+
+_CACHE_BYTES = 32 * 2**20  # GDAL's default is 5% of the machine's memory, in every process
+# A season's files are read in turn for each window, so a smaller pool than the season would never hit.
+_IDLE_HANDLES = min(os.sysconf("SC_OPEN_MAX") // 2, 2048) if hasattr(os, "sysconf") else 2048
+
+keeps_handles = ContextVar("keeps_handles", default=True)
+
+_lock = threading.RLock()
+_idle: dict[object, list[DatasetReader]] = {}  # by file
+_order: dict[DatasetReader, object] = {}  # the same, oldest first
+_scopes: list[object] = []
+_undo = ExitStack()
+
+
+@contextmanager
+def gdal_scope(cache_bytes: int = _CACHE_BYTES) -> Iterator[None]:
+    """Cap GDAL's cache, unless the user has, and accept rasters without georeferencing.
+
+    Both settings are process-wide, so the first thread to enter makes them and the last to leave undoes them.
+    """
+    with _lock:
+        if not _scopes:
+            _set_up(cache_bytes)
+        _scopes.append(None)
+    try:
+        yield
+    finally:
+        with _lock:
+            del _scopes[-1:]
+            if not _scopes:
+                _undo.close()
+
+
+def _set_up(cache_bytes: int) -> None:
+    if "GDAL_CACHEMAX" not in {*os.environ, *(rasterio.env.getenv() if rasterio.env.hasenv() else ())}:
+        before = rasterio.env.get_gdal_config("GDAL_CACHEMAX")
+        _undo.callback(rasterio.env.set_gdal_config, "GDAL_CACHEMAX", before)
+        rasterio.env.set_gdal_config("GDAL_CACHEMAX", cache_bytes)
+    # Not `catch_warnings`, which would also undo what other threads have set meanwhile.
+    warnings.filterwarnings("ignore", "Dataset has no geotransform|The given matrix", NotGeoreferencedWarning)
+    _undo.callback(_remove_filter, warnings.filters[0])
+
+
+def _remove_filter(entry: object) -> None:
+    with suppress(ValueError):
+        warnings.filters.remove(entry)  # type: ignore[attr-defined]
+
+
+@contextmanager
+def closing_after_reads() -> Iterator[None]:
+    """Files that are named in this block close when the last `gdal_scope` ends. Windows locks open files."""
+    token = keeps_handles.set(False)
+    try:
+        yield
+    finally:
+        keeps_handles.reset(token)
+
+
+@contextmanager
+def borrow(path: str, version: object, *, shared: bool, stays_open: bool) -> Iterator[DatasetReader]:
+    """A dataset for this thread alone. If `shared`, it serves the next read of that version too.
+
+    Call it within `gdal_scope`, with which the dataset closes unless it `stays_open`.
+    """
+    key = path, version
+    with ExitStack() as closing:
+        dataset = (_take(key) if shared else None) or rasterio.open(path, sharing=False)
+        closing.callback(dataset.close)
+        yield dataset
+        if shared:
+            closing.pop_all()
+            _give_back(key, dataset)
+            if not stays_open:
+                _undo.callback(_close, key)
+
+
+def _close(key: object) -> None:
+    while dataset := _take(key):
+        dataset.close()
+
+
+def _take(key: object) -> DatasetReader | None:
+    with _lock:
+        if key not in _idle:
+            return None
+        dataset = _idle[key].pop()
+        if not _idle[key]:
+            del _idle[key]
+        del _order[dataset]
+        return dataset
+
+
+def _give_back(key: object, dataset: DatasetReader) -> None:
+    with _lock:
+        _idle.setdefault(key, []).append(dataset)
+        _order[dataset] = key
+        close_files(keep=_IDLE_HANDLES)
+
+
+@atexit.register
+def close_files(keep: int = 0) -> None:
+    """Close the datasets that are not in use, but for `keep` of the latest."""
+    with _lock:
+        while len(_order) > keep and (dataset := _take(next(iter(_order.values())))):
+            dataset.close()
+
+
+def _forget() -> None:
+    """A forked child would share each file's position with its parent."""
+    global _lock
+    _lock = threading.RLock()
+    _idle.clear()
+    _order.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget)
+
 
 T = TypeVar("T")
 

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakValueDictionary
 
 import dask.array as da
 import numpy as np
 
-from geohmm.engine.pixels import Reader
+from geohmm.io.reader import Reader
+from geohmm.window import Window
 
 _CHUNK_SIDE = 2048
 _CHUNK_BYTES = 64 * 2**20
@@ -16,19 +17,11 @@ _CHUNK_BYTES = 64 * 2**20
 _makers: WeakValueDictionary[tuple[str, int], Any] = WeakValueDictionary()
 
 
-class ArrayReader(Reader, Protocol):
-    @property
-    def shape(self) -> tuple[int, int, int]: ...
-
-    @property
-    def dtype(self) -> np.dtype: ...
-
-
 @dataclass(frozen=True, eq=False)
 class _Sliceable:
     """A reader indexed like an array. Dask folds slicing into the read, so a small slice reads little."""
 
-    reader: ArrayReader
+    reader: Reader
     shape: tuple[int, int, int]
     dtype: np.dtype
     ndim = 3
@@ -40,10 +33,10 @@ class _Sliceable:
             return np.broadcast_to(self.dtype.type(0), self.shape)[key].copy()
         rows, cols = (slice(int(index.min()), int(index.max()) + 1) for index in wanted)
         within = (slice(None, None, index.step) if isinstance(index, slice) else 0 for index in spatial)
-        return self.reader.read(rows, cols)[(bands, *within)]
+        return self.reader.read(Window.at(rows, cols))[(bands, *within)]
 
 
-def lazy_array(reader: ArrayReader, name: str) -> da.Array:
+def lazy_array(reader: Reader, name: str) -> da.Array:
     """All bands in each chunk, and whole blocks of the file where they are small enough."""
     source = _Sliceable(reader, reader.shape, reader.dtype)
     chunks = chunks_for(reader.shape, reader.dtype, reader.block.shape)

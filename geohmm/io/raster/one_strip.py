@@ -12,13 +12,13 @@ from xml.sax.saxutils import escape
 import numpy as np
 from isal.igzip_lib import DECOMP_ZLIB, IgzipDecompressor, IsalError
 from rasterio.io import DatasetReader, MemoryFile
-from rasterio.windows import Window
+from rasterio.windows import Window as RasterioWindow
 
-from geohmm.box import Box
-from geohmm.engine.blocks import Place, cut
-from geohmm.engine.cache import Block, Room, cache
+from geohmm.compute.cache import DISK, Block, cache
 from geohmm.errors import GeohmmError
+from geohmm.io.blocks import BlockKey, assemble
 from geohmm.io.raster.gdal import File
+from geohmm.window import Window
 
 LARGE = 64 * 2**20  # bytes of pixels; a smaller file is simply one block
 SLAB_BYTES = 4 * 2**20  # of rows that are decoded at once
@@ -68,27 +68,26 @@ class OneStrip:
 
     def read(self, indexes: Sequence[int], rows: slice, cols: slice, out: np.ndarray | None) -> np.ndarray:
         """Bands, counted from 1. A strip is decoded when first needed, and kept on disk for the run."""
-        window, layers, cuts = Box.at(rows, cols), [], {}
+        window, layers, cuts = Window.at(rows, cols), [], {}
+        slabs = Window.of(self.shape).rows_of(step := max(SLAB_BYTES // self._row_bytes, 1))
+        near = slice(window.top // step, (window.bottom - 1) // step + 1)
         for strip, band in (divmod(index - 1, self.shape[2]) for index in indexes):
             if strip not in cuts:
-                near = slice(window.top // self._slab_rows, (window.bottom - 1) // self._slab_rows + 1)
-                places, blocks = self._slabs(strip)
-                cuts[strip] = cut(places[near], blocks[near], window)
+                keys, decode = (
+                    [(slab, self.file, strip) for slab in slabs],
+                    partial(self._decode, strip, slabs),
+                )
+                blocks = [block.result() for block in cache.request(keys, SLAB_BYTES, DISK, decode)[near]]
+                cuts[strip] = assemble([*map(BlockKey, slabs[near])], blocks, window)
             layers.append(cuts[strip][band])
         return np.stack(layers, out=out)
 
-    def _slabs(self, strip: int) -> tuple[Sequence[Place], Sequence[Block]]:
-        decode = partial(self._decoded, *self.spans[strip])
-        return cache.once((self.file, strip), 0, Room(0, 0, on_disk=True), decode)
-
-    def _decoded(self, offset: int, size: int) -> tuple[Sequence[Place], Sequence[Block]]:
+    def _decode(self, strip: int, slabs: list[Window], wanted: list[tuple[Window, File, int]]) -> list[Block]:
         """Only one thread can decode a strip, so a second does all the rest meanwhile."""
-        (rows, cols, _), step = self.shape, self._slab_rows
-        boxes = [Box(top, min(top + step, rows), 0, cols) for top in range(0, rows, step)]
         blocks: list[Future[Block]] = []
 
         def kept(stored: np.ndarray) -> Block:
-            return cache.to_disk(self._values(stored).transpose(2, 0, 1), rows * self._row_bytes)
+            return cache.spill(self._values(stored).transpose(2, 0, 1))
 
         def take(stored: np.ndarray) -> None:
             wait(blocks[-2:-1])
@@ -97,22 +96,18 @@ class OneStrip:
         decode = self._inflate if self.codec in DEFLATE else self._stream
         with ThreadPoolExecutor(1) as helper:
             try:
-                decode(offset, size, boxes, take)
+                decode(*self.spans[strip], slabs, take)
             except (GeohmmError, IsalError, EOFError):  # type: ignore[misc]
                 raise GeohmmError(
                     f"cannot read {self.file}: it is cut short or damaged; fetch it again"
                 ) from None
-        return [Place(0, box) for box in boxes], [block.result() for block in blocks]
+        return [blocks[slabs.index(key[0])].result() for key in wanted]
 
     @property
     def _row_bytes(self) -> int:
         return prod(self.shape[1:]) * self.dtype.itemsize
 
-    @property
-    def _slab_rows(self) -> int:
-        return max(SLAB_BYTES // self._row_bytes, 1)
-
-    def _inflate(self, offset: int, _size: int, boxes: Sequence[Box], take: Take) -> None:
+    def _inflate(self, offset: int, _size: int, windows: Sequence[Window], take: Take) -> None:
         """Three times as fast as the zlib that GDAL streams with."""
         inflater = IgzipDecompressor(DECOMP_ZLIB)
         with Path(self.file.path).open("rb") as file:
@@ -125,21 +120,21 @@ class OneStrip:
                     raise EOFError
                 return piece
 
-            for box in boxes:
-                pieces, lacking = [], box.shape[0] * self._row_bytes
+            for window in windows:
+                pieces, lacking = [], window.shape[0] * self._row_bytes
                 while lacking:
                     pieces.append(inflated(lacking))
                     lacking -= len(pieces[-1])
-                take(np.frombuffer(b"".join(pieces), np.uint8).reshape(box.shape[0], -1))
+                take(np.frombuffer(b"".join(pieces), np.uint8).reshape(window.shape[0], -1))
             while not inflater.eof:  # damage can lengthen the stream, whose checksum is at its end
                 inflated(SLAB_BYTES)
 
-    def _stream(self, offset: int, size: int, boxes: Sequence[Box], take: Take) -> None:
+    def _stream(self, offset: int, size: int, windows: Sequence[Window], take: Take) -> None:
         """GDAL streams a strip only if it holds bytes, so it is shown a TIFF of bytes around it."""
 
         def read(dataset: DatasetReader) -> None:
-            for box in boxes:
-                take(dataset.read(1, window=Window(0, box.top, self._row_bytes, box.shape[0])))
+            for window in windows:
+                take(dataset.read(1, window=RasterioWindow(0, window.top, self._row_bytes, window.shape[0])))
 
         header = _header(self.shape[0], self._row_bytes, self.codec, size)
         with MemoryFile(header) as start:

@@ -1,17 +1,17 @@
 """Several scenes on the one grid that holds them all."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from geohmm.box import Box
-from geohmm.engine.pixels import Pixels
 from geohmm.errors import GeohmmError
 from geohmm.io.raster.align import Alignment, clip, describe, footprint, union
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.lazy import lazy_array
+from geohmm.io.reader import Derived, Pixels, Reader
+from geohmm.window import Window
 
 
 def common_grid(grids: Sequence[Grid], names: Sequence[str]) -> Grid:
@@ -25,38 +25,48 @@ def common_grid(grids: Sequence[Grid], names: Sequence[str]) -> Grid:
     return union(grids) if grids[0].has_transform else grids[0]
 
 
-def regridded(pixels: Pixels, grid: Grid, target: Grid, name: str) -> Pixels:
-    """By nearest neighbour. Off its own grid a band has its nodata value, or else 0."""
-    alignment = Alignment.between(grid, target, name)
-    if alignment.shift == (0, 0) and grid.shape == target.shape:
-        return pixels
-    reader = _Regridded(pixels, alignment, (len(pixels.array), *target.shape), pixels.array.dtype)
-    array = lazy_array(reader, f"regridded-{tokenize(pixels.array.name, alignment)}")
-    return Pixels(array, pixels.nodata, reader)
+def stack_on_grid(scenes: Sequence[Pixels], alignments: Sequence[Alignment]) -> Pixels:
+    """Join the scenes' bands on one grid, by nearest neighbour. Off its grid a band is nodata, or else 0."""
+    readers = [*map(_Regridded, scenes, alignments)]
+    nodata, name = (
+        np.concatenate([one.nodata for one in scenes]),
+        tokenize([one.array.name for one in scenes], alignments),
+    )
+    if all(one.reader for one in scenes):
+        reader = _Stack(readers, np.result_type(*(one.dtype for one in readers)))
+        return Pixels(lazy_array(reader, f"stack-{name}"), nodata, reader)
+    # Dask arrays stay in the graph where they can, so that each of their chunks is computed once.
+    arrays = [
+        one.pixels.array
+        if one.pixels.array.shape == one.shape and one.alignment.shift == (0, 0)
+        else lazy_array(one, f"regridded-{name}-{number}")
+        for number, one in enumerate(readers)
+    ]
+    return Pixels(da.concatenate(arrays), nodata)
 
 
-@dataclass(frozen=True)
-class _Regridded:
-    pixels: Pixels
-    alignment: Alignment
-    shape: tuple[int, int, int]
-    dtype: np.dtype
+class _Regridded(Derived):
+    def __init__(self, pixels: Pixels, alignment: Alignment) -> None:
+        super().__init__(pixels, (len(pixels.array), *alignment.target.shape), pixels.array.dtype)
+        self.alignment, (down, right) = alignment, alignment.shift or (0, 0)
+        self.block = self.block.within(Window(down, 0, right, 0))
 
-    @property
-    def block(self) -> Box:
-        if not (self.pixels.reader and self.alignment.shift):
-            return Box.of((512, 512))
-        down, right = self.alignment.shift
-        return self.pixels.reader.block.within(Box(down, 0, right, 0))
-
-    def read(self, rows: slice, cols: slice) -> np.ndarray:
+    def read(self, window: Window) -> np.ndarray:
         fill = np.nan_to_num(self.pixels.nodata).astype(self.dtype)[:, None, None]
-        if (found := self.alignment.read(self._own, rows, cols)) is None:
-            return np.tile(fill, Box.at(rows, cols).shape)
+        found = self.alignment.read(lambda *slices: self.pixels.read(Window.at(*slices)), *window.slices)
+        if found is None:
+            return np.tile(fill, window.shape)
         values, outside = found
         return values if outside is None else np.where(outside, fill, values)
 
-    def _own(self, rows: slice, cols: slice) -> np.ndarray:
-        if self.pixels.reader:
-            return self.pixels.reader.read(rows, cols)
-        return self.pixels.array[:, rows, cols].compute(scheduler="synchronous")
+
+class _Stack(Derived):
+    def __init__(self, parts: Sequence[_Regridded], dtype: np.dtype) -> None:
+        super().__init__(parts[0].pixels, (sum(part.shape[0] for part in parts), *parts[0].shape[1:]), dtype)
+        self.parts, self.block, self.slow = parts, parts[0].block, any(part.slow for part in parts)
+
+    def read(self, window: Window) -> np.ndarray:
+        return np.concatenate([part.read(window) for part in self.parts], dtype=self.dtype)
+
+    def split(self, most: int) -> Sequence[Reader]:
+        return [_Stack([part], self.dtype) for part in self.parts]

@@ -10,7 +10,7 @@ import cloudpickle
 import numpy as np
 import xarray as xr
 
-from geohmm.engine.spool import Spooled
+from geohmm.compute.store import StoredBytes
 from geohmm.errors import GeohmmError
 from geohmm.io.raster.file import Raster
 from geohmm.io.raster.gdal import local_path
@@ -62,4 +62,4 @@ class _Search(cloudpickle.Pickler):
             if len(name) < _LONGEST_PATH and ("." in name or "/" in name) and not name.endswith(".py"):
                 self.names[name] = None
             return 0
-        return 0 if isinstance(item, np.ndarray | bytes | Spooled | type) else None
+        return 0 if isinstance(item, np.ndarray | bytes | StoredBytes | type) else None

@@ -14,7 +14,7 @@ from geohmm.errors import GeohmmError
 from geohmm.io.products import stac
 from geohmm.io.products.acquisitions import acquisitions_in, of_metadata
 from geohmm.io.products.granule import Granule
-from geohmm.io.products.stac_items import is_stac
+from geohmm.io.products.stac import is_stac
 from geohmm.io.raster.align import same_ground
 from geohmm.io.raster.archives import contents, is_archive, natural_order, read_metadata
 from geohmm.io.raster.fetch import file_name
@@ -56,7 +56,7 @@ def find_granules(
         own.sort(key=places.__getitem__)
         if fresh := [path for path in own if path not in products]:
             products |= {path: [] for path in fresh} | {fresh[0]: [acquisition.granule(own, clouds=clouds)]}
-    paperwork = _paperwork([path for path in places if path not in products])
+    paperwork = _metadata_files([path for path in places if path not in products])
     items = [item for item in items if not (_is_path(item) and item in paperwork)]
     granules = []
     for number, item in enumerate(items, 1):
@@ -109,7 +109,7 @@ def _data_of(path: str) -> str | None:
     return next((stem + ending for ending in endings if test(stem + ending)), None)
 
 
-def _paperwork(paths: list[str]) -> set[str]:
+def _metadata_files(paths: list[str]) -> set[str]:
     """The documents that `folder/*` lists beside imagery, unless they lead to other imagery."""
     names = defaultdict(set)
     for path in paths:

@@ -7,21 +7,21 @@ from typing import Protocol
 
 import numpy as np
 
-from geohmm.box import Box
 from geohmm.io.products.granule import Band, FlagBand, Granule
 from geohmm.io.raster.align import Alignment
 from geohmm.io.raster.nodata import is_missing, write_nodata
 from geohmm.io.scene.fill import ENOUGH_BANDS
+from geohmm.window import Window
 
 
-class Screen(Protocol):
+class Mask(Protocol):
     """Marks gaps across bands: a quality layer, a mask file or polygons."""
 
     def gaps(self, rows: slice, cols: slice) -> np.ndarray:
         """True at the pixels of a window to leave out."""
 
 
-def all_gaps(screens: Sequence[Screen], rows: slice, cols: slice) -> np.ndarray | None:
+def all_gaps(screens: Sequence[Mask], rows: slice, cols: slice) -> np.ndarray | None:
     """Where any of the screens marks a gap; None if there are none."""
     gaps = None
     for screen in screens:
@@ -31,7 +31,7 @@ def all_gaps(screens: Sequence[Screen], rows: slice, cols: slice) -> np.ndarray 
 
 
 # How to read a band on the scene's grid, and the part of the scene that it covers.
-Aligner = Callable[[Band | FlagBand], tuple[Alignment, Box]]
+Aligner = Callable[[Band | FlagBand], tuple[Alignment, Window]]
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class FlagScreen:
     def gaps(self, rows: slice, cols: slice) -> np.ndarray:
         found = self.alignment.read(self.band.read, rows, cols)
         if found is None:
-            return np.ones(Box.at(rows, cols).shape, bool)
+            return np.ones(Window.at(rows, cols).shape, bool)
         flagged, outside = found
         return flagged if outside is None else flagged | outside
 
@@ -58,7 +58,7 @@ class BandGroup:
 
     def read_into(self, out: np.ndarray, nodata: Sequence[float], rows: slice, cols: slice) -> None:
         def read(own_rows: slice, own_cols: slice) -> np.ndarray:
-            shape = (len(out), *Box.at(own_rows, own_cols).shape)
+            shape = (len(out), *Window.at(own_rows, own_cols).shape)
             # On the scene's own lattice GDAL decodes straight into place.
             values = out if self.alignment.shift and shape == out.shape else np.empty(shape, out.dtype)
             start = 0
@@ -90,7 +90,7 @@ class GranuleReader:
     slots: tuple[int, ...]
     groups: tuple[BandGroup, ...]
     screens: tuple[FlagScreen, ...]
-    window: Box  # the part of the scene that it covers
+    window: Window  # the part of the scene that it covers
     joint_fills: tuple[float, ...]
     rescaling: tuple[tuple[float, float], ...]  # each band's gain and shift to its image's scaling, if needed
 
@@ -109,7 +109,7 @@ class GranuleReader:
             tuple(slot_of[band.naming.name] for band in bands),
             tuple(BandGroup(group, align(group[0])[0]) for group in groups),
             tuple(FlagScreen(flag, align(flag)[0]) for flag in granule.flags),
-            Box(*np.where([True, False] * 2, edges.min(0), edges.max(0)).tolist()),
+            Window(*np.where([True, False] * 2, edges.min(0), edges.max(0)).tolist()),
             granule.joint_fills,
             tuple(rescaling) if set(rescaling) != {(1, 0)} else (),
         )
@@ -126,7 +126,7 @@ class GranuleReader:
         )
 
     def read_into(self, out: np.ndarray, nodata: Sequence[float], rows: slice, cols: slice) -> None:
-        if (Box.at(rows, cols) & self.window).is_empty:
+        if (Window.at(rows, cols) & self.window).is_empty:
             return write_nodata(out, np.ones(out.shape[1:], bool), nodata)
         gaps = all_gaps(self.screens, rows, cols)
         if gaps is None or not gaps.all():  # under cloud there is nothing to decode

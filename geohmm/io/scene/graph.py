@@ -6,12 +6,12 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from geohmm.box import Box
 from geohmm.errors import GeohmmError
 from geohmm.io.raster.align import describe
 from geohmm.io.raster.array import Held, holding
 from geohmm.io.raster.lazy import lazy_array, maker_of, reader_of, registered
 from geohmm.io.scene.reader import SceneReader
+from geohmm.window import Window
 
 
 class _FromChunks:
@@ -21,14 +21,14 @@ class _FromChunks:
         self.reader = reader
 
     def __call__(self, *chunks: np.ndarray, block_info: Any = None) -> np.ndarray:
-        window = Box(*(edge for span in block_info[None]["array-location"][1:] for edge in span))
+        window = Window(*(edge for span in block_info[None]["array-location"][1:] for edge in span))
         chunked = (source for source in self.reader.arrays if source[0].is_chunked)
         held = {
             variable.token: Held(values, indexes, alignment.shifted(window) or window)
             for (variable, indexes, alignment), values in zip(chunked, chunks, strict=True)
         }
         with holding(held):
-            return self.reader.read(*window.slices)
+            return self.reader.read(window)
 
 
 def array_of(reader: SceneReader) -> da.Array:
@@ -37,13 +37,13 @@ def array_of(reader: SceneReader) -> da.Array:
         return unchanged
     name, arrays = f"scene-{tokenize(reader)}", []
     for variable, indexes, alignment in (source for source in reader.arrays if source[0].is_chunked):
-        box = alignment.shifted(Box.of(reader.grid.shape))
-        if box is None or box.shape != reader.grid.shape:
+        window = alignment.shifted(Window.of(reader.grid.shape))
+        if window is None or window.shape != reader.grid.shape:
             raise GeohmmError(
                 f"{variable.name} and the scene are on different grids ({describe(variable.grid)}; "
                 f"{describe(reader.grid)}); align them with rio.reproject_match, or pass the files"
             )
-        arrays.append(variable.chunks(indexes, *box.slices))
+        arrays.append(variable.chunks(indexes, *window.slices))
     if not arrays:
         return lazy_array(reader, name)
     chunks = (reader.shape[:1], *arrays[0].chunks[1:])

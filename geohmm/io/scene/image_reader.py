@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geohmm.box import Box
 from geohmm.indices import Index
 from geohmm.io.raster.nodata import is_missing, write_nodata
 from geohmm.io.scene.granule_reader import GranuleReader
+from geohmm.window import Window
 
 LIFT = 32768
 INDEX_LIMIT = 3.0  # a ratio is unbounded near a zero denominator
@@ -71,7 +71,7 @@ class ImageReader:
 
     def _read(self, out: np.ndarray, rows: slice, cols: slice) -> None:
         nodata = np.array([storage.nodata for storage in self.storage])
-        wanted, filled = Box.at(rows, cols), set[int]()
+        wanted, filled = Window.at(rows, cols), set[int]()
         for granule in sorted(self.granules, key=lambda granule: (wanted & granule.window).is_empty):
             slots, is_first = list(granule.slots), granule.slots[0] not in filled
             box = wanted if is_first else wanted & granule.window

@@ -6,13 +6,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from geohmm.box import Box
 from geohmm.errors import GeohmmError
 from geohmm.io.products.granule import TIMELESS, Band, Granule
 from geohmm.io.raster.align import Alignment, describe, footprint, no_overlap, shared_ground, union
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.bands import key_of, listed
 from geohmm.io.scene.names import is_radar
+from geohmm.window import Window
 
 log = logging.getLogger("geohmm")
 
@@ -117,21 +117,22 @@ def grid_of(images: Sequence[Image], *, mosaic: bool) -> Grid:
 
 def _has_revisits(granules: Sequence[Granule], mosaic: bool) -> bool:
     """Whether a variable is seen on two dates in one place. If not, rasters of any days make one image."""
-    earlier: dict[str, dict[Hashable, list[Box]]] = defaultdict(dict)
+    earlier: dict[str, dict[Hashable, list[Window]]] = defaultdict(dict)
     base = None
     for granule in granules:
-        when, box = (granule.date, granule.step), Box.of((1, 1))
+        when, window = (granule.date, granule.step), Window.of((1, 1))
         if mosaic and not granule.tile:
             grid = granule.grid
-            box = Box.at(*footprint(grid, base := base or grid))
+            window = Window.at(*footprint(grid, base := base or grid))
         for seen in (earlier[key_of(name)] for name in granule.variables):
-            others = (other for time, boxes in seen.items() if time != when for other in boxes)
+            others = (other for time, windows in seen.items() if time != when for other in windows)
             if any(
-                not (both := box & other).is_empty and both.size >= NEIGHBOURS * min(box.size, other.size)
+                not (both := window & other).is_empty
+                and both.size >= NEIGHBOURS * min(window.size, other.size)
                 for other in others
             ):
                 return True
-            seen.setdefault(when, []).append(box)
+            seen.setdefault(when, []).append(window)
     return False
 
 

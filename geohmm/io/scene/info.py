@@ -15,6 +15,7 @@ from geohmm.io.raster.lazy import reader_of
 from geohmm.io.raster.nodata import is_missing
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.open import examine_scene
+from geohmm.window import Window
 
 _WHOLE_VALUES = 50_000_000  # larger scenes are sampled
 _DECODED_VALUES = 300_000_000  # in the blocks under a sample's windows
@@ -122,7 +123,7 @@ def _sample(array: da.Array) -> np.ndarray:
     starts = (np.unique(centres * size // side * side).astype(int) for size in (height, width))
     windows = [(slice(top, top + side), slice(left, left + side)) for top, left in product(*starts)]
     if reader:  # Dask would read the whole chunk that several windows share
-        parts = [reader.read(rows, cols) for rows, cols in windows]
+        parts = [reader.read(Window.at(rows, cols) & Window.of(reader.grid.shape)) for rows, cols in windows]
     else:
         parts = da.compute(*(array[:, rows, cols] for rows, cols in windows))
     return np.concatenate([part.reshape(count, -1) for part in parts], axis=1)

@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 
 import xarray as xr
 
-from geohmm.engine.pixels import Pixels
 from geohmm.io.raster.lazy import maker_of, reader_of
 from geohmm.io.raster.source_files import is_zarr
+from geohmm.io.reader import Pixels
 from geohmm.io.scene.arithmetic import without_mark
 from geohmm.io.scene.assembly import assemble
 from geohmm.io.scene.bands import BandChoice

@@ -9,9 +9,8 @@ import numpy as np
 import xarray as xr
 
 from geohmm.errors import GeohmmError
-from geohmm.io.products.flags import Flags
 from geohmm.io.products.granule import Naming
-from geohmm.io.products.quality_layers import layer_of
+from geohmm.io.products.quality_layers import Flags, layer_of
 from geohmm.io.raster.align import Alignment, clip, describe, footprint, no_overlap
 from geohmm.io.raster.file import Raster
 from geohmm.io.raster.gdal import is_remote

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from geohmm.errors import GeohmmError
-from geohmm.io.products.flags import Flags
 from geohmm.io.products.granule import TIMELESS, Band, FlagBand, Granule, Naming, numbered_bands
+from geohmm.io.products.quality_layers import Flags
 from geohmm.io.raster.file import Raster
 from geohmm.io.raster.source_files import is_zarr
 from geohmm.io.scene.arrays import granules_of_array, images_in

@@ -8,16 +8,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from geohmm.box import Box
 from geohmm.io.products.granule import Band, FlagBand
 from geohmm.io.raster.align import Alignment, footprint
 from geohmm.io.raster.array import ArrayRaster, Held, holding, is_held
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.nodata import with_room_for_gaps, write_nodata
-from geohmm.io.scene.granule_reader import GranuleReader, Screen, all_gaps
+from geohmm.io.scene.granule_reader import GranuleReader, Mask, all_gaps
 from geohmm.io.scene.image_reader import BandStorage, ImageReader, Output
 from geohmm.io.scene.images import Image
 from geohmm.io.scene.selection import Feature, needs_of
+from geohmm.window import Window
 
 
 @dataclass(frozen=True)
@@ -26,20 +26,20 @@ class SceneReader:
     dtype: np.dtype
     storage: tuple[BandStorage, ...]  # of each band
     images: tuple[ImageReader, ...]
-    screens: tuple[Screen, ...]
+    screens: tuple[Mask, ...]
 
     @classmethod
     def of(
-        cls, images: Sequence[Image], features: Sequence[Feature], grid: Grid, screens: tuple[Screen, ...]
+        cls, images: Sequence[Image], features: Sequence[Feature], grid: Grid, screens: tuple[Mask, ...]
     ) -> "SceneReader":
-        alignments: dict[Hashable, tuple[Alignment, Box]] = {}
+        alignments: dict[Hashable, tuple[Alignment, Window]] = {}
 
-        def align(band: Band | FlagBand) -> tuple[Alignment, Box]:
+        def align(band: Band | FlagBand) -> tuple[Alignment, Window]:
             own = band.opened.grid
             if own.key not in alignments:
                 alignments[own.key] = (
                     Alignment.between(own, grid, band.opened.name),
-                    Box.at(*footprint(own, grid)),
+                    Window.at(*footprint(own, grid)),
                 )
             return alignments[own.key]
 
@@ -121,7 +121,7 @@ class SceneReader:
         ]
 
     @cached_property
-    def block(self) -> Box:
+    def block(self) -> Window:
         """The largest of the files' blocks, on the first one's grid."""
         aligned = [
             (band.opened.block_shape, how.shift)
@@ -133,7 +133,7 @@ class SceneReader:
         whole = 1.5 * shapes.max(0) > self.grid.shape
         top, left = np.where(whole, 0, -shifts[0]).tolist()
         rows, cols = np.where(whole, self.grid.shape, shapes.max(0)).tolist()
-        return Box(top, top + rows, left, left + cols)
+        return Window(top, top + rows, left, left + cols)
 
     def take(self, bands: Sequence[int]) -> "SceneReader":
         """A reader of only these bands, which gives the same values."""
@@ -174,22 +174,20 @@ class SceneReader:
             self, images=tuple(replace(one, granules=tuple(map(kept, one.granules))) for one in self.images)
         )
 
-    def read(self, rows: slice, cols: slice) -> np.ndarray:
+    def read(self, window: Window) -> np.ndarray:
         """Stored values (band, y, x) of a window that lies inside the scene."""
-        rows, cols = (
-            slice(*span.indices(size)[:2]) for span, size in zip((rows, cols), self.grid.shape, strict=True)
-        )
-        out = np.empty((len(self.storage), *Box.at(rows, cols).shape), self.dtype)
+        rows, cols = window.slices
+        out = np.empty((len(self.storage), *Window.at(rows, cols).shape), self.dtype)
         gaps = all_gaps(self.screens, rows, cols)
         if gaps is None or not gaps.all():
-            with holding(dict(self._fetched(Box.at(rows, cols)))):
+            with holding(dict(self._fetched(Window.at(rows, cols)))):
                 for image in self.images:
                     image.read_into(out, rows, cols)
         if gaps is not None:
             write_nodata(out, gaps, [storage.nodata for storage in self.storage])
         return out
 
-    def _fetched(self, window: Box) -> Iterator[tuple[str, Held]]:
+    def _fetched(self, window: Window) -> Iterator[tuple[str, Held]]:
         """All dates of each variable in one read, since a stored chunk often spans them."""
         for variable, indexes, alignment in self.arrays:
             box = alignment.shifted(window)

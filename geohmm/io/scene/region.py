@@ -15,7 +15,7 @@ from geohmm.io.raster.align import Bounds, clip, describe_bounds, no_overlap, pa
 from geohmm.io.raster.file import Raster
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.source_files import files_behind
-from geohmm.io.scene.granule_reader import Screen
+from geohmm.io.scene.granule_reader import Mask
 from geohmm.io.scene.overlay import Overlay, file_and_band, open_band
 from geohmm.io.vector.read import is_vector, name_of, read_features
 
@@ -27,7 +27,7 @@ _WITH_FILES = str | os.PathLike | xr.DataArray
 @dataclass(frozen=True)
 class Region:
     grid: Grid
-    screens: tuple[Screen, ...]
+    screens: tuple[Mask, ...]
     notes: tuple[str, ...]
     files: tuple[str, ...]
 
@@ -78,7 +78,7 @@ def without_mask_band(granules: list[Granule], mask: Any) -> list[Granule]:
 
 def region_of(grid: Grid, aoi: Any, mask: Any) -> Region:
     window = slice(0, grid.shape[0]), slice(0, grid.shape[1])
-    screens: dict[str, Screen] = {}  # by what they leave out
+    screens: dict[str, Mask] = {}  # by what they leave out
     if aoi is not None and is_vector(aoi):
         window, screens[f"outside {name_of(aoi)}"] = _polygon_window(aoi, grid)
     elif aoi is not None:
@@ -95,7 +95,7 @@ def region_of(grid: Grid, aoi: Any, mask: Any) -> Region:
 class _Shifted:
     """A screen for the whole scene, seen from a window of it."""
 
-    screen: Screen
+    screen: Mask
     top: int
     left: int
 
@@ -106,7 +106,7 @@ class _Shifted:
         )
 
 
-def _mask_screen(mask: Any, grid: Grid) -> Screen:
+def _mask_screen(mask: Any, grid: Grid) -> Mask:
     if is_vector(mask):
         return ShapeScreen(_pixel_shapes(mask, grid), keep_inside=False)
     return MaskScreen(Overlay.open(mask, grid))
@@ -120,7 +120,7 @@ def _pixel_shapes(source: Any, grid: Grid) -> np.ndarray:
     return shapes[on_grid(shapes, grid)]
 
 
-def _polygon_window(aoi: Any, grid: Grid) -> tuple[tuple[slice, slice], Screen]:
+def _polygon_window(aoi: Any, grid: Grid) -> tuple[tuple[slice, slice], Mask]:
     import shapely
 
     shapes = _pixel_shapes(aoi, grid)

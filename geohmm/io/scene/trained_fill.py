@@ -7,6 +7,7 @@ import numpy as np
 
 from geohmm.io.scene.graph import array_of
 from geohmm.io.scene.reader import SceneReader
+from geohmm.window import Window
 
 _REAL = (0, 255)  # the other fills are never ground
 _PIXELS = 9  # of each class, evenly spread through its training pixels
@@ -38,7 +39,7 @@ def _mostly(fill: float, reader: SceneReader, places: list[tuple[int, int]]) -> 
         array = array_of(reader)
         pixels = iter(da.compute(*(array[:, rows, cols] for rows, cols in windows)))
     else:
-        pixels = (reader.read(*window) for window in windows)
+        pixels = (reader.read(Window.at(*window) & Window.of(reader.grid.shape)) for window in windows)
     misses = 0
     for pixel in pixels:
         misses += not (pixel == fill).all()

@@ -78,3 +78,17 @@ def _not_a_formula(cell: object) -> object:
     """A spreadsheet would run text such as `=1+1`; an apostrophe keeps it text."""
     is_formula = isinstance(cell, str) and FORMULA.match(cell) and not re.fullmatch(r"-\d+(\.\d+)?", cell)
     return f"'{cell}" if is_formula else cell
+
+
+def rename_clashes(attributes: pd.DataFrame, added: Iterable[str], prefix: str) -> pd.DataFrame:
+    """Put `prefix` before each name that an `added` column or an earlier one has, in any letter case."""
+    taken, given = {name.lower() for name in added}, {str(name).lower() for name in attributes}
+    names = []
+    for name in map(str, attributes):
+        if name.lower() in taken | {"geometry"} and name != "geometry":
+            name = f"{prefix}_{name}"
+            while name.lower() in taken | given:
+                name += "_"
+        names.append(name)
+        taken.add(name.lower())
+    return attributes.set_axis(names, axis=1)

@@ -11,10 +11,10 @@ from rasterio.crs import CRS
 from rasterio.features import rasterize
 from rasterio.transform import GCPTransformer, RPCTransformer
 
-from geohmm.box import Box
 from geohmm.io.raster.align import describe_bounds, no_overlap
 from geohmm.io.raster.grid import Grid, apply
 from geohmm.io.vector.label_runs import BLOCK, runs_of
+from geohmm.window import Window
 
 log = logging.getLogger("geohmm")
 
@@ -70,7 +70,7 @@ def feature_runs(
     class_of = np.concatenate([[-1], classes[owners]])
     tree = shapely.STRtree(parts)
     disputed = 0
-    for rows, cols in (tile.slices for tile in Box.of(grid.shape).cut(_TILE)):
+    for rows, cols in (tile.slices for tile in Window.of(grid.shape).cut(_TILE)):
         near = np.sort(tree.query(shapely.box(cols.start, rows.start, cols.stop, rows.stop)))
         if not len(near):
             continue

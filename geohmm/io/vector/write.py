@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pyarrow as pa
 import pyproj
 
-from geohmm.companions import may_style
 from geohmm.errors import GeohmmError
-from geohmm.files import PathLike, check_output, staged
+from geohmm.files import PathLike, check_output, may_style, staged
 from geohmm.io.vector.layers import PARQUET
 from geohmm.io.vector.style import LayerStyle
 

@@ -2,29 +2,60 @@
 
 from collections.abc import Callable
 from pkgutil import resolve_name
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
 
 from geohmm.choices import EMISSIONS
+from geohmm.compute.totals import Totals
+from geohmm.errors import GeohmmError
 from geohmm.kernels import planes
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.spectra import Spectra
-from geohmm.model.totals import Totals
+
+if TYPE_CHECKING:
+    from geohmm.model.emissions.variance import FieldSample
 
 # Given which pixels (y, x) may be taken, draws their rows, columns and positions in the scene.
-Sampler = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+Sampler = Callable[[np.ndarray], tuple[np.ndarray, ...]]
+
+
+class TrainingData(NamedTuple):
+    """Labelled pixels as an emission sees them."""
+
+    rows: np.ndarray  # (pixel, plane)
+    classes: np.ndarray
+    units: Standardise
+    sample: "FieldSample"  # some of them, weighted by field
+    texture: bool  # the sample's last column is its roughness
+    noise: np.ndarray | float  # a covariance that new fields have on top of what the sample shows
+    network_share: float
 
 
 class Emission(Struct, dict=True, tag_field="kind", forbid_unknown_fields=True):
     """Scores a pixel under each class."""
 
+    describes_classes: ClassVar[bool] = (
+        False  # it has a density for each, and not another classifier's scores
+    )
+
+    @property
+    def density(self) -> "Density":
+        """The emission, if it describes the classes and can be refitted."""
+        raise GeohmmError(
+            "the model smooths another classifier's probabilities, so it has no class means and "
+            "cannot adapt; fit one with --train or --classes"
+        )
+
+    def check_bands(self, classes: int, bands: int) -> None:
+        """Refuse a scene of so many bands, if no choice among them could serve."""
+
     def scores(self, spectra: Spectra) -> np.ndarray:
         """Log-likelihood planes (y, class, x); NaN where a pixel has no data."""
         raise NotImplementedError
 
-    def fits(self, classes: int, bands: int) -> bool:
+    def is_valid(self, classes: int, bands: int) -> bool:
         """Whether parameters read from a file are sound."""
         raise NotImplementedError
 
@@ -39,6 +70,25 @@ class Emission(Struct, dict=True, tag_field="kind", forbid_unknown_fields=True):
 
 class Density(Emission):
     """A density of standardised pixels for each class, which EM can refit."""
+
+    describes_classes = True
+    robust: ClassVar[bool] = False  # it takes skewed bands in logs, is denoised, and leaves out wrong labels
+    fewest_pixels: ClassVar[int] = 1  # that a class needs
+
+    @property
+    def density(self) -> Self:
+        return self
+
+    @classmethod
+    def train(cls, name: str, data: TrainingData) -> Self:
+        """Fit emission `name` to labelled pixels."""
+        return cls.fit(
+            name, data.rows, np.eye(data.classes.max() + 1, dtype=np.float32)[data.classes], data.units
+        )
+
+    def blended(self, share: float) -> Self:
+        """Return the emission with this share for its network, if it has one. At 0 it scores log densities."""
+        return self
 
     @classmethod
     def fit(cls, name: str, rows: np.ndarray, weights: np.ndarray, units: Standardise) -> Self:
@@ -78,5 +128,39 @@ def room_for_scores(values: np.ndarray, classes: int) -> np.ndarray:
     return planes.empty(len(values), classes, values.shape[2])
 
 
-def fit_emission(name: str, rows: np.ndarray, weights: np.ndarray, units: Standardise) -> Any:
-    return resolve_name(EMISSIONS[name]).fit(name, rows, weights, units)
+def density_class(name: str) -> Any:
+    """Return the subclass of `Density` that an emission's name stands for."""
+    return resolve_name(EMISSIONS[name])
+
+
+DOUBT = 0.01  # a forest gives many classes exactly 0, which no neighbourhood could overrule
+UNEVEN_SUMS = 0.1
+ONLY_SMOOTHS = (
+    "the model smooths class probabilities and holds no classifier; "
+    "give it probabilities in the unit that it was fitted to, or use --from-probabilities"
+)
+
+
+def add_up_evenly(sample: np.ndarray) -> bool:
+    """Whether pixels (band, pixel) have about one sum, as probabilities do and images do not."""
+    sums = np.nansum(sample, 0)
+    return not sums.any() or bool(sums[sums != 0].std() <= UNEVEN_SUMS * sums[sums != 0].mean())
+
+
+class Probabilities(Emission, tag="probabilities"):
+    """The bands are class probabilities, in any unit. A pixel with none above 0 has no data."""
+
+    def scores(self, spectra: Spectra) -> np.ndarray:
+        scores = room_for_scores(spectra.values, spectra.values.shape[1])
+        np.fmax(spectra.values, 0, out=scores)
+        totals = scores.sum(1, keepdims=True)
+        scores /= np.where(totals > 0, totals, np.nan)
+        scores += DOUBT
+        return np.log(scores, out=scores)
+
+    def is_valid(self, classes: int, bands: int) -> bool:
+        return classes == bands
+
+    def check_bands(self, classes: int, bands: int) -> None:
+        if classes != bands:
+            raise GeohmmError(ONLY_SMOOTHS)

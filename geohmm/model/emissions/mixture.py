@@ -1,21 +1,124 @@
-"""Several heavy-tailed sub-classes a class, and a perceptron where that helps."""
+"""The default emission: several heavy-tailed sub-classes for each class, with texture and a perceptron."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
+from geohmm.compute.totals import Totals
 from geohmm.kernels import planes
+from geohmm.kernels.emissions import add_regressions
 from geohmm.kernels.posteriors import exponentiate
-from geohmm.model.emissions.emission import Sampler
-from geohmm.model.emissions.hierarchy import FieldSample, Hierarchy
+from geohmm.model.emissions.emission import Sampler, TrainingData
 from geohmm.model.emissions.network import Network
 from geohmm.model.emissions.normal import Normal, fit_normals, invertible, pooled
-from geohmm.model.emissions.sub_classes import SubClasses, sub_classes
-from geohmm.model.emissions.texture import Texture
+from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.spectra import Spectra
-from geohmm.model.totals import Totals
+
+MOST_SUB_CLASSES = 6
+MOST_MEANS = 36  # sub-classes x bands; with many bands any split fits single fields, and scoring is slow
+PIXELS_PER_BAND = 2  # that each sub-class needs
+SMALLEST_GAIN = 0.04  # in mean log-likelihood for six bands, for which another sub-class is worth its time
+ITERATIONS = 6  # after each split
+
+
+class SubClasses(NamedTuple):
+    shares: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+
+
+def sub_classes(rows: np.ndarray, weights: np.ndarray, target: np.ndarray) -> SubClasses | None:
+    """The widest is split for as long as that pays; None if it never does.
+
+    `weights` (pixel,) sum to 1. Covariances are shrunk towards `target`, which counts as a pixel a band.
+    """
+    bands, pixels = rows.shape[1], 1 / (weights @ weights)
+    most = int(min(MOST_SUB_CLASSES, MOST_MEANS / bands, pixels / (PIXELS_PER_BAND * (bands + 1))))
+    if most < 2:
+        return None
+    needed = SMALLEST_GAIN * max(bands / 6, 1) + bands * (bands + 3) / 2 / max(pixels, 1000)
+    columns = np.ascontiguousarray(rows.T, float)
+
+    def step(members: np.ndarray) -> tuple[SubClasses, np.ndarray, float]:
+        """From memberships (sub-class, pixel) to the next ones, with the mean log-likelihood."""
+        weighted = members * weights
+        shares = weighted.sum(1) + 1e-9
+        means = weighted @ columns.T / shares[:, None]
+        centred = columns - means[:, :, None]
+        scatters = pixels * (centred * weighted[:, None]) @ centred.mT
+        covariances = invertible((scatters + bands * target) / (pixels * shares + bands)[:, None, None])
+        whiten = np.linalg.inv(np.linalg.cholesky(covariances))
+        scales = np.log(shares) + np.log(np.diagonal(whiten, axis1=1, axis2=2)).sum(1)
+        scores = scales[:, None] - np.square(whiten @ centred).sum(1) / 2
+        peaks = scores.max(0)
+        members = np.exp(scores - peaks)
+        totals = members.sum(0)
+        return SubClasses(shares, means, covariances), members / totals, weights @ (peaks + np.log(totals))
+
+    fit, members, likelihood = step(np.ones((1, len(rows))))
+    while len(members) < most:
+        variances, axes = np.linalg.eigh(fit.covariances)
+        widest = np.argmax(fit.shares * variances[:, -1])
+        beyond = (rows - fit.means[widest]) @ axes[widest, :, -1] > 0
+        members = np.vstack([members, members[widest] * beyond])
+        members[widest] *= ~beyond
+        for _ in range(ITERATIONS):
+            trial, members, trial_likelihood = step(members)
+        if trial_likelihood - likelihood < needed:
+            break
+        fit, likelihood = trial, trial_likelihood
+    return fit if len(fit.shares) > 1 else None
+
+
+TEXTURE_TAILS = 8.0
+WEIGHT = 2.0  # denoising lets each spectrum count in several pixels, which roughness has to match
+SLIGHT = 0.2  # a difference between classes' mean roughness that is not worth the time
+FEWEST_PIXELS = 200  # of the median class; one pixel's roughness is too noisy to learn from a few points
+
+
+def tells_classes_apart(roughness: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether training pixels show classes that differ in roughness, which is NaN where it is unknown."""
+    known = np.isfinite(roughness)
+    counts = np.bincount(classes, known)
+    means = (np.bincount(classes, np.where(known, roughness, 0)) / counts.clip(1))[counts >= FEWEST_PIXELS]
+    return bool(counts.min() > 0 and 2 * len(means) > len(counts) and np.ptp(means) > SLIGHT)
+
+
+class Texture(Struct, forbid_unknown_fields=True):
+    """In class k, `roughness - lines[k] @ (pixel, 1)` has a Student density with scale `spreads[k]`."""
+
+    lines: np.ndarray  # (class, band + 1)
+    spreads: np.ndarray  # (class,)
+
+    @classmethod
+    def of(cls, hierarchy: VarianceComponents) -> Self:
+        """The regression of the hierarchy's last feature on the others, in a new field."""
+        covariances, means = hierarchy.new_field, hierarchy.means
+        slopes = np.linalg.solve(covariances[:, :-1, :-1], covariances[:, :-1, -1:])[..., 0]
+        variances = covariances[:, -1, -1] - np.vecdot(slopes, covariances[:, :-1, -1])
+        lines = np.column_stack([slopes, means[:, -1] - np.vecdot(slopes, means[:, :-1])])
+        return cls(lines, np.sqrt(variances.clip(1e-4)))
+
+    def add(self, spectra: Spectra, scores: np.ndarray) -> None:
+        """Add the weighted log densities to `scores`, for pixels that have every band and a roughness."""
+        if spectra.roughness is not None:
+            terms = np.column_stack([-self.lines, np.ones(len(self.lines))]) / self.spreads[:, None]
+            terms, constants = terms / np.sqrt(TEXTURE_TAILS), -WEIGHT * np.log(self.spreads)
+            single = terms.astype(np.float32, order="C"), constants.astype(np.float32)
+            add_regressions(
+                spectra.values, spectra.roughness, *single, WEIGHT * (TEXTURE_TAILS + 1) / 2, scores
+            )
+
+    def reordered(self, order: np.ndarray) -> Self:
+        return type(self)(self.lines[order], self.spreads[order])
+
+    def is_valid(self, classes: int, bands: int) -> bool:
+        shaped = self.lines.shape == (classes, bands + 1) and self.spreads.shape == (classes,)
+        return shaped and bool(self.spreads.min() > 0)
+
 
 TAILS = 12.0
 NOVELTY = 4.0  # after n fields, the next is like none of them with probability NOVELTY / (NOVELTY + n)
@@ -29,6 +132,7 @@ class Mixture(Normal, tag="mixture"):
     tails: float  # degrees of freedom of the Student densities
     network: Network | None = None
     texture: Texture | None = None
+    robust = True
 
     @classmethod
     def fit(cls, name: str, rows: np.ndarray, weights: np.ndarray, units: Standardise) -> Self:
@@ -38,17 +142,15 @@ class Mixture(Normal, tag="mixture"):
         return cls(normal.means, normal.covariances, (1,) * classes, np.ones(classes), TAILS)
 
     @classmethod
-    def of_fields(
-        cls, sample: FieldSample, network_share: float, noise: np.ndarray | float = 0, *, rough: bool = False
-    ) -> Self:
-        """Each class has the density of a new field, and sub-classes for the kinds of field that it has.
-
-        With `rough`, the sample's last feature is its roughness.
-        """
-        sample, texture = _completed(sample), None
-        if rough:
-            sample, texture = sample._replace(rows=sample.rows[:, :-1]), Texture.of(Hierarchy.of(sample))
-        hierarchy, weights, fits = Hierarchy.of(sample, noise), sample.shares, []
+    def train(cls, name: str, data: TrainingData) -> Self:
+        """Give each class the density of a new field, and sub-classes for the kinds of field that it has."""
+        sample, texture, noise, network_share = _completed(data.sample), None, data.noise, data.network_share
+        if data.texture:
+            sample, texture = (
+                sample._replace(rows=sample.rows[:, :-1]),
+                Texture.of(VarianceComponents.of(sample)),
+            )
+        hierarchy, weights, fits = VarianceComponents.of(sample, noise), sample.shares, []
         for k, (fields, pixels) in enumerate(zip(hierarchy.fields, hierarchy.pixels, strict=True)):
             fit, own = (
                 SubClasses(np.ones(1), hierarchy.means[[k]], hierarchy.new_field[[k]]),
@@ -69,7 +171,6 @@ class Mixture(Normal, tag="mixture"):
         )
 
     def blended(self, share: float) -> Self:
-        """With this share for its network; at 0 the scores are log densities."""
         return replace(self, network=replace(self.network, share=share) if self.network and share else None)
 
     @property
@@ -130,14 +231,14 @@ class Mixture(Normal, tag="mixture"):
             texture=self.texture and self.texture.reordered(order),
         )
 
-    def fits(self, classes: int, bands: int) -> bool:
+    def is_valid(self, classes: int, bands: int) -> bool:
         return (
             len(self.sizes) == classes
             and min(self.sizes) > 0
             and self.shares.shape == (sum(self.sizes),)
             and min(self.shares.min(), self.tails) > 0
-            and all(part.fits(classes, bands) for part in (self.network, self.texture) if part)
-            and super().fits(len(self.shares), bands)
+            and all(part.is_valid(classes, bands) for part in (self.network, self.texture) if part)
+            and super().is_valid(len(self.shares), bands)
         )
 
 

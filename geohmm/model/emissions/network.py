@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from geohmm.kernels import planes
 from geohmm.kernels.emissions import blend_network
 from geohmm.kernels.lanes import WIDTH
-from geohmm.model.emissions.hierarchy import FieldSample, Hierarchy
 from geohmm.model.emissions.normal import invertible
+from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 
 UNITS = 32
 STEPS, BATCH, RATE = 200, 128, 0.02
@@ -27,7 +27,7 @@ class Network(Struct, dict=True, forbid_unknown_fields=True):
     share: float  # score = (1 - share) x log density + share x logit
 
     @classmethod
-    def fit(cls, sample: FieldSample, hierarchy: Hierarchy, share: float) -> Self:
+    def fit(cls, sample: FieldSample, hierarchy: VarianceComponents, share: float) -> Self:
         """Each pixel drawn is moved to where another field might have it: further if its class has few."""
         generator, bands = np.random.default_rng(0), sample.rows.shape[1]
         priors = np.bincount(sample.classes, sample.weights) ** BALANCE
@@ -66,7 +66,7 @@ class Network(Struct, dict=True, forbid_unknown_fields=True):
     def reordered(self, order: np.ndarray) -> Self:
         return replace(self, output=self.output[order])
 
-    def fits(self, classes: int, bands: int) -> bool:
+    def is_valid(self, classes: int, bands: int) -> bool:
         units = self.hidden.size // (bands + 1)
         shapes = (units, bands + 1), (classes, bands + 1 + units)
         return (self.hidden.shape, self.output.shape) == shapes and units % 2 == 0 and 0 <= self.share <= 1

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 from msgspec.structs import replace
 
+from geohmm.compute.totals import Totals, exact
 from geohmm.kernels import planes
 from geohmm.kernels.emissions import add_moments, elliptical
 from geohmm.kernels.lanes import WIDTH
 from geohmm.model.emissions.emission import Density, Sampler, room_for_scores
 from geohmm.model.features.standardise import SMALLEST_VARIANCE, Standardise
 from geohmm.model.spectra import Spectra
-from geohmm.model.totals import Totals, exact
 
 GAP_ITERATIONS = 15
 
@@ -96,7 +96,7 @@ class Normal(Density, tag="normal"):
     def reordered(self, order: np.ndarray) -> Self:
         return replace(self, means=self.means[order], covariances=self.covariances[order])
 
-    def fits(self, classes: int, bands: int) -> bool:
+    def is_valid(self, classes: int, bands: int) -> bool:
         shaped = self.means.shape == (classes, bands) and self.covariances.shape == (classes, bands, bands)
         return shaped and bool(np.linalg.eigvalsh(self.covariances).min() > SMALLEST_VARIANCE / 2)
 

@@ -6,16 +6,48 @@ from typing import Any, Self
 import numpy as np
 from msgspec.structs import replace
 
+from geohmm.compute.totals import SAMPLE, Totals
 from geohmm.kernels.emissions import univariate
 from geohmm.model.emissions.emission import Density, Sampler, room_for_scores
-from geohmm.model.emissions.families import FAMILIES, Parameters
-from geohmm.model.emissions.selectors import MISFITS
+from geohmm.model.emissions.families import FAMILIES, Family, Parameters
 from geohmm.model.features.standardise import SMALLEST_VARIANCE, Standardise
 from geohmm.model.spectra import Spectra
-from geohmm.model.totals import SAMPLE, Totals
+
+BINS = 64
+
+
+def _bayes(family: Family, parameters: Parameters, values: np.ndarray, weights: np.ndarray) -> float:
+    return -weights @ family.call("logpdf", parameters, values)
+
+
+def _kolmogorov_smirnov(
+    family: Family, parameters: Parameters, values: np.ndarray, weights: np.ndarray
+) -> float:
+    """The statistic itself, since its p-value underflows on large samples."""
+    excess = np.cumsum(weights) - family.call("cdf", parameters, values)
+    return max(excess.max(), (weights - excess).max())
+
+
+def _kullback_leibler(
+    family: Family, parameters: Parameters, values: np.ndarray, weights: np.ndarray
+) -> float:
+    """Over bins of about equal weight, whose edges lie between distinct values."""
+    cumulative = np.cumsum(weights)
+    rises = np.flatnonzero(np.diff(values))
+    if not len(rises):
+        return 0
+    nearest = np.searchsorted(cumulative[rises], np.arange(1, BINS) / BINS)
+    cuts = rises[np.unique(np.minimum(nearest, len(rises) - 1))]
+    edges = (values[cuts] + values[cuts + 1]) / 2
+    seen = np.diff(cumulative[cuts], prepend=0, append=1).clip(1e-300)
+    expected = np.diff(family.call("cdf", parameters, edges), prepend=0, append=1).clip(1e-300)
+    return seen @ np.log(seen / expected)
+
+
+MISFITS = {"select-bayes": _bayes, "select-ks": _kolmogorov_smirnov, "select-kl": _kullback_leibler}
+
 
 MARGIN = 0.05  # in standardised units, between the lowest value of a shifted band and its zero
-FEWEST_PIXELS = 2
 
 
 class Univariate(Density, tag="univariate"):
@@ -30,6 +62,7 @@ class Univariate(Density, tag="univariate"):
     floor: np.ndarray
     families: list[list[str]]  # (class, band)
     parameters: np.ndarray  # (class, band, 2)
+    fewest_pixels = 2
 
     @classmethod
     def fit(cls, name: str, rows: np.ndarray, weights: np.ndarray, units: Standardise) -> Self:
@@ -49,7 +82,7 @@ class Univariate(Density, tag="univariate"):
             values = np.maximum(1 + self.gain[band] * column[order], self.floor[band])
             for k, shares in enumerate(weights[order].T.astype(float)):
                 used = shares > 1e-3
-                if shares.sum() >= FEWEST_PIXELS and used.any():
+                if shares.sum() >= self.fewest_pixels and used.any():
                     own = self._varied(values[used], shares[used] / shares[used].sum(), band)
                     families[k][band], parameters[k, band] = self._choose(*own)
         return replace(self, families=families, parameters=parameters)
@@ -101,7 +134,7 @@ class Univariate(Density, tag="univariate"):
     def reordered(self, order: np.ndarray) -> Self:
         return replace(self, families=[self.families[k] for k in order], parameters=self.parameters[order])
 
-    def fits(self, classes: int, bands: int) -> bool:
+    def is_valid(self, classes: int, bands: int) -> bool:
         return (
             self.rule in FAMILIES | MISFITS
             and self.gain.shape == self.floor.shape == (bands,)

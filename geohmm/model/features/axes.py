@@ -3,7 +3,7 @@
 import numpy as np
 
 from geohmm.model.bands import Bands
-from geohmm.model.emissions.hierarchy import FieldSample
+from geohmm.model.emissions.variance import FieldSample
 from geohmm.model.features.season import Project
 
 PRINCIPAL_AXES = 12

@@ -7,6 +7,7 @@ import numpy as np
 from geohmm.kernels import planes
 from geohmm.kernels.counts import STEPS
 from geohmm.kernels.filters import edge_preserving_means, roughness, weighted_means
+from geohmm.model.bands import Bands
 from geohmm.model.features.step import Step
 from geohmm.model.spectra import Spectra
 
@@ -46,7 +47,7 @@ class Denoise(Step, tag="denoise"):
         roughness(values, (1 / self.noise).astype(np.float32), SMOOTHEST, out)
         return out
 
-    def planes_from(self, planes: int) -> int | None:
+    def planes_from(self, planes: int, bands: Bands) -> int | None:
         return planes if self.noise.shape == (planes,) and (self.noise > 0).all() else None
 
 
@@ -60,7 +61,7 @@ class Convert(Step, tag="convert"):
         spectra.values = filtered(spectra.values, neighbourhood(self.weights.shape[1] - 1), self.weights)
         return spectra
 
-    def planes_from(self, planes: int) -> int | None:
+    def planes_from(self, planes: int, bands: Bands) -> int | None:
         return planes if self.weights.shape in {(planes, 5), (planes, 9)} else None
 
 
@@ -93,5 +94,5 @@ def neighbour_steps(
     own = values[top:bottom:every, :, left:right]
     above = values[top - 1 : bottom - 1 : every, :, left:right]
     beside = values[top:bottom:every, :, left - 1 : right - 1]
-    squares = np.minimum(np.concatenate([own - above, own - beside]) ** 2, 25)  # wild pixels count little
+    squares = np.minimum(np.concatenate([own - above, own - beside]) ** 2, 25)  # outliers pixels count little
     return np.isfinite(squares).sum((0, 2)), np.fmax(squares, 0).sum((0, 2), float)

@@ -24,7 +24,7 @@ REFLECTANCE = re.compile(r"coastal|blue|green|red|rededge\d|nir\d*|swir\d|mir")
 QUANTUM = 1 / 512  # planes spread by about 1, and are kept as int16 to halve the cache that they need
 
 
-class Fill(Step, tag="fill"):
+class GapFill(Step, tag="fill"):
     """Interpolate each variable linearly in time onto the model's bands, which are its calendar.
 
     First each date gains the `differences` `(a - b) / (|a| + |b|)` as variables, and the others are taken
@@ -58,10 +58,15 @@ class Fill(Step, tag="fill"):
             differences, np.ones(len(series)), np.zeros(len(series)), (*roots,), np.array(floors, float)
         )
 
-    def planes_from(self, planes: int) -> int | None:
-        """Its indices are counted already, by `with_indices`."""
+    def planes_from(self, planes: int, bands: Bands) -> int | None:
         shaped = self.gain.shape == self.shift.shape == self.floor.shape == (len(self.roots),)
-        return planes if shaped and (self.floor >= 0).all() and (self.gain > 0).all() else None
+        sound = shaped and len(self.roots) == len(bands.series()) and (self.floor >= 0).all()
+        return len(self.with_indices(bands)) if sound and (self.gain > 0).all() else None
+
+    def corrected(self, gain: np.ndarray, shift: np.ndarray, bands: Bands) -> Self:
+        """Return the step for a scene whose physical values (band,) need `gain x value + shift` first."""
+        first = [series[0] for series in bands.series().values()]
+        return replace(self, gain=self.gain * gain[first], shift=self.gain * shift[first] + self.shift)
 
     def with_indices(self, bands: Bands) -> Bands:
         """These bands and then their indices. For the calendar, that describes the features."""
@@ -74,20 +79,12 @@ class Fill(Step, tag="fill"):
         images = bands.images()
         return [(image[a], image[b]) for a, b in self.differences for image in images if {a, b} <= {*image}]
 
-    def physical(self, features: np.ndarray, calendar: Bands) -> np.ndarray:
-        """Physical values (..., band) of the calendar, from features (..., feature)."""
-        own, values = calendar.variable_numbers, features[..., : len(calendar)]
-        logged = self.floor[own] > 0
-        values = np.where(logged, np.exp(values * logged), values ** (1 + np.array(self.roots)[own]))
-        return (values - self.shift[own]) / self.gain[own]
-
-    def slopes(self, physical: np.ndarray, calendar: Bands) -> np.ndarray:
-        """How fast `physical` values (..., band), or their logs where those are taken, grow with features."""
-        own = calendar.variable_numbers
-        roots = np.sqrt((physical * self.gain[own] + self.shift[own]).clip(0))
-        return np.where(
-            self.floor[own] > 0, 1, np.where(np.array(self.roots)[own], 2 * roots, 1) / self.gain[own]
-        )
+    def invert(self, means: np.ndarray, bands: Bands) -> tuple[np.ndarray, np.ndarray]:
+        variables, values = bands.variable_numbers, means[:, : len(bands)]
+        logged, roots, gain = self.floor[variables] > 0, np.array(self.roots)[variables], self.gain[variables]
+        slopes = np.where(logged, 1, np.where(roots, 2 * abs(values), 1) / gain)
+        values = np.where(logged, np.exp(values * logged), values ** (1 + roots))
+        return (values - self.shift[variables]) / gain, np.eye(means.shape[1], len(bands)) * slopes[:, None]
 
     def on(self, calendar: Bands, observed: Bands, storage: Storage) -> "Filler":
         """For a scene that has the calendar's variables, on dates of the calendar's own year."""
@@ -139,13 +136,16 @@ class Project(Step, tag="project"):
         planes = centred @ matrix
         return cls(centre, matrix, np.linalg.pinv(planes.T @ planes, hermitian=True) @ (planes.T @ centred))
 
+    def invert(self, means: np.ndarray, bands: Bands) -> tuple[np.ndarray, np.ndarray]:
+        return self.centre + means @ self.inverse, self.inverse
+
     def apply(self, rows: np.ndarray) -> np.ndarray:
         """Planes (pixel, plane) of features (pixel, feature)."""
         centre, matrix = self.centre.astype(np.float32), self.matrix.astype(np.float32)
         parts = (part - centre for part in np.array_split(rows, len(rows) // 1024 + 1))  # each fits the cache
         return np.vstack([np.where(np.isnan(part), 0, part) @ matrix for part in parts], dtype=np.float32)
 
-    def planes_from(self, planes: int) -> int | None:
+    def planes_from(self, planes: int, bands: Bands) -> int | None:
         sound = self.matrix.ndim == 2 and self.centre.shape == self.matrix.shape[:1] == (planes,)
         sound = sound and self.inverse.shape == self.matrix.shape[::-1]
         return self.matrix.shape[1] if sound else None

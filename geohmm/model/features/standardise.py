@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from geohmm.kernels import planes
 from geohmm.kernels.planes import RING
 from geohmm.kernels.spectra import LARGEST, standardise
-from geohmm.model.bands import Storage
+from geohmm.model.bands import Bands, Storage
 from geohmm.model.features.step import Step
 from geohmm.model.spectra import Spectra, fewest_bands
 
@@ -59,15 +59,19 @@ class Standardise(Step, tag="standardise"):
             present[unseen] = 0
         return Spectra(values, present)
 
-    def physical(self, standardised: np.ndarray) -> np.ndarray:
-        """Physical values (..., band)."""
+    def invert(self, means: np.ndarray, bands: Bands) -> tuple[np.ndarray, np.ndarray]:
         logged = self.floor > 0
-        return np.where(logged, np.exp(standardised * logged), standardised) * self.spread + self.centre
+        physical = np.where(logged, np.exp(means * logged), means) * self.spread + self.centre
+        return physical, np.diag(np.where(logged, 1, self.spread))
+
+    def corrected(self, gain: np.ndarray, shift: np.ndarray, bands: Bands) -> Self:
+        """Return the step for a scene whose physical values (band,) need `gain x value + shift` first."""
+        return replace(self, centre=(self.centre - shift) / gain, spread=self.spread / gain)
 
     def reordered(self, order: np.ndarray) -> Self:
         return replace(self, centre=self.centre[order], spread=self.spread[order], floor=self.floor[order])
 
-    def planes_from(self, planes: int) -> int | None:
+    def planes_from(self, planes: int, bands: Bands) -> int | None:
         sound = (
             self.centre.shape == self.spread.shape == self.floor.shape == (planes,)
             and (self.spread > 0).all()

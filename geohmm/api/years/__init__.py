@@ -1,1 +1,0 @@
-"""`years`: its inputs, its rotation table and the run."""

@@ -1,0 +1,103 @@
+"""Cut windows out of a scene's blocks, decoding each block about once although halos overlap."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import accumulate, groupby
+from math import ceil, prod
+from typing import NamedTuple
+
+import numpy as np
+
+from geohmm.compute.cache import Block, BlockCache, CacheBudget
+from geohmm.io.reader import Mapped, PerPixel, Pixels
+from geohmm.window import Window
+
+SMALLEST_BLOCK = 256  # smaller blocks are cached in groups of this side
+WIDEST_BLOCK = 1024  # wider blocks are taken for TIFF strips, and grouped by few rows
+PART_BYTES = 16 * 2**20  # that one call to the reader decodes, where blocks and files allow
+LARGEST_BLOCK = 160 * 2**20  # of all bands, that a thread holds in memory
+
+
+class BlockKey(NamedTuple):
+    """Where a block lies."""
+
+    window: Window
+    band: int = 0  # its first
+    scene: str = ""  # the name of its array, where the cache needs one
+
+
+def assemble(keys: Sequence[BlockKey], blocks: Sequence[Block], window: Window) -> np.ndarray:
+    """Cut a window (band, y, x) from blocks that cover it."""
+    out = np.empty((keys[-1].band + blocks[-1].shape[0], *window.shape), blocks[0].dtype)
+    for (place, band, _), block in zip(keys, blocks, strict=True):
+        if not (shared := place & window).is_empty:
+            bands = slice(band, band + block.shape[0])
+            out[bands, *shared.within(window).slices] = block[:, *shared.within(place).slices]
+    return out
+
+
+class CachedReader:
+    """Reads files through a cache. It is small, so tasks carry it with them."""
+
+    def __init__(self, pixels: Pixels, cache: BlockCache) -> None:
+        reader = pixels.reader
+        assert reader
+        self.cache, self.name, self.extent = cache, pixels.array.name, pixels.extent
+        self.pixel_bytes, self.corner = pixels.pixel_bytes, (reader.block.top, reader.block.left)
+        (rows, cols), height = reader.block.shape, SMALLEST_BLOCK
+        if cols > WIDEST_BLOCK:
+            height = min(height // 4, ceil(PART_BYTES / (cols * pixels.stored.pixel_bytes)))
+        self.block_shape = ceil(height / rows) * rows, ceil(SMALLEST_BLOCK / cols) * cols
+        self.block_bytes = prod(self.block_shape) * self.pixel_bytes
+        self.parts = {0: reader.read}  # by first band
+        if isinstance(reader, Mapped):
+            self.parts = {0: partial(CachedReader(reader.pixels, cache).apply, reader.apply)}
+        elif self.block_bytes > PART_BYTES:
+            readers = reader.split(ceil(len(pixels.array) * PART_BYTES / self.block_bytes))
+            firsts = accumulate((part.shape[0] for part in readers), initial=0)
+            self.parts = {first: part.read for first, part in zip(firsts, readers, strict=False)}
+        widest = max(self.pixel_bytes, pixels.stored.pixel_bytes)
+        self.side_by_side = max(PART_BYTES // (prod(self.block_shape) * widest), 1)
+
+    def decode_block(self, key: BlockKey) -> np.ndarray:
+        """Read a block without the cache."""
+        return self.parts[key.band](key.window)
+
+    def read(self, budget: CacheBudget, window: Window) -> np.ndarray:
+        """Read a window. Blocks that other threads are decoding are awaited last, so all decode at once."""
+        keys, futures = [], []
+        for row in self._rows(window):
+            size = row[0].window.size * self.pixel_bytes // len(self.parts)
+            futures += self.cache.request(row, size, budget, self._decode)
+            keys += row
+        return assemble(keys, [future.result() for future in futures], window)
+
+    def apply(self, function: PerPixel, window: Window) -> np.ndarray:
+        """Apply a function to a window. It uses the blocks that are cached, and caches no others."""
+        found: dict[BlockKey, Block] = {}
+        for row in self._rows(window):
+            found |= {key: future.result() for key in row if (future := self.cache.blocks.get(key))}
+            lacking = [key for key in row if key not in found]
+            for key, values in zip(lacking, self._decode(lacking), strict=True):
+                found[key] = self.cache.spill(values) if self.block_bytes > LARGEST_BLOCK else values
+        return function(partial(assemble, [*found], [*found.values()]), window)
+
+    def _rows(self, window: Window) -> Iterator[list[BlockKey]]:
+        """Group small blocks that lie side by side, as each call to GDAL has its cost."""
+        blocks = [block & self.extent for block in window.grid_windows(*self.block_shape, self.corner)]
+        for band in self.parts:
+            for _, row in groupby(blocks, lambda block: block.top):
+                keys = [BlockKey(block, band, self.name) for block in row]
+                yield from (
+                    keys[at : at + self.side_by_side] for at in range(0, len(keys), self.side_by_side)
+                )
+
+    def _decode(self, keys: list[BlockKey]) -> Iterator[np.ndarray]:
+        """Decode some blocks of one row, with one read for each run of neighbours."""
+        start = 0
+        for stop, key in enumerate(keys, 1):
+            if stop == len(keys) or keys[stop].window.left != key.window.right:
+                span = key.window._replace(left=keys[start].window.left)
+                values = self.parts[key.band](span)
+                yield from (values[:, *each.window.within(span).slices] for each in keys[start:stop])
+                start = stop

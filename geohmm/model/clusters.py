@@ -1,0 +1,186 @@
+"""Find the first clusters of a run without training data, and the weights of domain conversion."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from geohmm.errors import GeohmmError
+from geohmm.model.features.features import Features
+from geohmm.model.features.filters import Convert, box_means, neighbourhood
+from geohmm.model.spectra import Spectra
+from geohmm.model.tied import MOST_AUTO_CLASSES, best_number, nearest, rare_classes, seeds, tied_mixture
+
+SAMPLE = 12_000
+MOST_AXES = 16
+INNER_SHARE = 0.7
+SEARCHED_VALUES = 400_000  # of the lattice on which rare classes are sought
+DEAREST = 0.05  # nats a pixel, that the common classes may lose by giving a cluster to a rare one
+
+
+class Start(NamedTuple):
+    rows: np.ndarray  # (pixel, band)
+    weights: np.ndarray  # (pixel, class)
+
+
+def first_clusters(spectra: Spectra, steps: Features, how: str, classes: int | None, seed: int) -> Start:
+    """Cluster a sample of a tile's pixels; `classes` None chooses their number."""
+    generator, spectra = np.random.default_rng(seed), _without_outliers(spectra, steps)
+    rows, cols = _sample(spectra, classes or 2, generator)
+    pixels = spectra.values[rows, :, cols]
+    if (distinct := _distinct(pixels)) < max(classes or 2, 2):
+        raise GeohmmError(
+            f"the scene shows {distinct} distinct value{'s' * (distinct > 1)}, too few for "
+            f"{classes or 'any'} classes; check the input or lower --classes"
+        )
+    is_fixed = classes is not None
+    if classes is None or how == "mixture":
+        inner = _Inner.of(spectra, rows, cols, classes, generator)
+        rows, cols, classes = inner.rows, inner.cols, inner.classes
+        pixels = spectra.values[rows, :, cols]
+    if how == "mixture":
+        return _with_rare(spectra, inner, is_fixed, generator)
+    if how == "kmeans":
+        means = np.nan_to_num(box_means(spectra.values, 1)[rows, :, cols])
+        deviations = np.sqrt(np.fmax(box_means(spectra.values**2, 1)[rows, :, cols] - means**2, 0))
+        labels = _k_means(np.hstack([means, deviations]).astype(float), classes, generator)
+    else:
+        values = np.unique(np.nan_to_num(pixels), axis=0)
+        labels = nearest(np.nan_to_num(pixels), generator.choice(values, classes, replace=False))
+    return Start(pixels, np.eye(classes, dtype=np.float32)[labels])
+
+
+def inner_clusters(
+    spectra: Spectra, steps: Features, classes: int | None, seed: int
+) -> tuple[np.ndarray, ...]:
+    """The rows, columns and clusters of a sample of pixels away from edges."""
+    generator, spectra = np.random.default_rng(seed), _without_outliers(spectra, steps)
+    inner = _Inner.of(spectra, *_sample(spectra, classes or 2, generator), classes, generator)
+    return inner.rows, inner.cols, tied_mixture(inner.features, inner.classes, generator).labels
+
+
+class _Inner(NamedTuple):
+    """Sampled pixels away from edges, on which the means of two classes would pass for a third."""
+
+    means: np.ndarray  # planes of the whole tile's 5 x 5 means
+    steepest: float  # their largest squared gradient at these pixels
+    rows: np.ndarray
+    cols: np.ndarray
+    features: np.ndarray  # (pixel, axis), the principal components of their means
+    classes: int
+
+    @classmethod
+    def of(
+        cls,
+        spectra: Spectra,
+        rows: np.ndarray,
+        cols: np.ndarray,
+        classes: int | None,
+        generator: np.random.Generator,
+    ) -> "_Inner":
+        means = box_means(spectra.values, 2)
+        slopes = _squared_gradient(means, rows, cols)
+        steepest = np.quantile(slopes, INNER_SHARE if len(rows) > 100 * (classes or 2) else 1)
+        inner = rows[slopes <= steepest], cols[slopes <= steepest]
+        features = _leading_axes(np.nan_to_num(means[inner[0], :, inner[1]]).astype(float))
+        if classes is None:
+            most = min(_distinct(spectra.values[rows, :, cols]), len(features) // 2)
+            classes = best_number(features, max(most, 2), generator)
+        return cls(means, steepest, *inner, features, classes)
+
+
+def _with_rare(spectra: Spectra, inner: _Inner, is_fixed: bool, generator: np.random.Generator) -> Start:
+    """The tied mixture's clusters, then the rare classes; in a fixed number each displaces a cluster."""
+    mixture = tied_mixture(inner.features, inner.classes, generator)
+    taken: list[np.ndarray] = []
+    stride = int(np.ceil(np.sqrt(spectra.values.size / SEARCHED_VALUES)))
+    rows, cols = stride * np.array(np.nonzero(spectra.present[::stride, ::stride] == spectra.values.shape[1]))
+    pixels, known = spectra.values[rows, :, cols], np.nan_to_num(inner.means[inner.rows, :, inner.cols])
+    level = _squared_gradient(inner.means, rows, cols) <= 2 * inner.steepest
+    for rare in rare_classes(pixels, inner.means[rows, :, cols], level, known, mixture.labels):
+        if is_fixed:
+            if len(mixture.means) == 1:
+                break
+            fewer = tied_mixture(inner.features, len(mixture.means) - 1, generator)
+            if mixture.log_likelihood - fewer.log_likelihood > min(rare.gain, DEAREST):
+                break
+            mixture = fewer
+        elif len(mixture.means) + len(taken) >= MOST_AUTO_CLASSES:
+            break
+        taken.append(pixels[rare.members])
+    common = len(mixture.means)
+    labels = np.concatenate([mixture.labels, *(np.full(len(own), k) for k, own in enumerate(taken, common))])
+    pixels = np.concatenate([spectra.values[inner.rows, :, inner.cols], *taken])
+    return Start(pixels, np.eye(common + len(taken), dtype=np.float32)[labels])
+
+
+def _without_outliers(spectra: Spectra, steps: Features) -> Spectra:
+    tame = ~steps.outliers(spectra.values)
+    return (
+        spectra
+        if tame.all()
+        else Spectra(np.where(tame[:, None], spectra.values, np.nan), spectra.present * tame)
+    )
+
+
+def _distinct(pixels: np.ndarray) -> int:
+    """Counted on a random projection, which sorts far faster than rows do."""
+    return len(np.unique((np.nan_to_num(pixels) * np.random.default_rng(0).random(pixels.shape[1])).sum(1)))
+
+
+def _sample(spectra: Spectra, classes: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The most complete pixels, or clusters would form around the patterns of gaps."""
+    present = spectra.present[spectra.valid]
+    if len(present) < 2 * classes:
+        raise GeohmmError(f"{len(present)} valid pixels are too few for {classes} classes; use a larger area")
+    enough = min(len(present), max(len(present) // 20, 200 * classes))
+    places = np.flatnonzero(spectra.present >= np.partition(present, -enough)[-enough])
+    chosen = generator.choice(places, min(len(places), max(SAMPLE, 200 * classes)), replace=False)
+    return np.divmod(chosen, spectra.present.shape[1])
+
+
+def _squared_gradient(means: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    down = means[rows + 2, :, cols] - means[rows - 2, :, cols]
+    across = means[rows, :, cols + 2] - means[rows, :, cols - 2]
+    return np.nansum(down**2 + across**2, 1)
+
+
+def _leading_axes(features: np.ndarray) -> np.ndarray:
+    # A few odd pixels would otherwise take a cluster each.
+    features = features.clip(*np.quantile(features, [0.001, 0.999], axis=0))
+    features -= features.mean(0)
+    return features @ np.linalg.eigh(features.T @ features)[1][:, -MOST_AXES:]
+
+
+def _k_means(features: np.ndarray, classes: int, generator: np.random.Generator) -> np.ndarray:
+    from scipy.cluster.vq import kmeans2
+
+    with warnings.catch_warnings(action="ignore"):  # an empty cluster is reported at the end of the run
+        fits = [kmeans2(features, seeds(features, classes, generator), 20) for _ in range(3)]
+    return min(fits, key=lambda fit: ((features - fit[0][fit[1]]) ** 2).sum())[1]
+
+
+RIDGE = 0.1  # resampled imagery makes the correlation matrix nearly singular
+
+
+def fit_conversion(
+    spectra: Spectra, steps: Features, neighbours: int, classes: int | None, seed: int
+) -> Convert:
+    """Filter each band by `C^-1 1`, scaled to sum to 1; C correlates a pixel and its neighbours in a class.
+
+    Over the whole image, the contrast between classes would pass for correlated noise. So C is pooled within
+    clusters of the tile's pixels, away from edges; `classes` None chooses their number.
+    """
+    rows, cols, labels = inner_clusters(spectra, steps, classes, seed)
+    down, across = neighbourhood(neighbours).T
+    stencils = spectra.values[rows[:, None] + down, :, cols[:, None] + across].astype(float)
+    stencils[steps.outliers(stencils.swapaxes(1, 2)).any(1)] = np.nan
+    weights = []
+    for band in stencils.transpose(2, 0, 1):
+        whole = np.isfinite(band).all(1)
+        values, own = band[whole], labels[whole]
+        residuals = values - (np.bincount(own, values.mean(1)) / np.bincount(own).clip(1))[own, None]
+        covariance = residuals.T @ residuals
+        correlation = covariance / max(covariance.diagonal().mean(), 1e-9)  # the process is stationary
+        weights.append(np.linalg.solve(correlation + RIDGE * np.eye(len(down)), np.ones(len(down))))
+    return Convert(np.array(weights) / np.sum(weights, 1, keepdims=True))

@@ -1,0 +1,101 @@
+"""How classes vary: a pixel is its class's mean, plus its field's offset, plus noise of its own."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from geohmm.model.emissions.normal import invertible, pooled
+
+SIZE_POWER = 0.75  # a large patch often holds several fields, but its pixels are far from independent
+MOST_PIXELS = 1500, 4000  # of a class, with many features and with few
+MOST_VALUES = 24_000
+GUESS = 0.2  # the share of the variance within classes that is expected to lie between fields
+SIZE_PRIOR = 1  # fields that back the guess of a covariance's size
+
+
+class FieldSample(NamedTuple):
+    """Weighted training pixels. Every class from 0 has some, and so has every field."""
+
+    rows: np.ndarray  # (pixel, feature)
+    classes: np.ndarray
+    fields: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, classes: np.ndarray, fields: np.ndarray, areas: np.ndarray) -> Self:
+        """A draw of pixels, each of which stands for `areas` of the scene's; those of area 0 are left out.
+
+        A field weighs its size to the power `SIZE_POWER`.
+        """
+        sizes, generator, drawn_of = np.bincount(fields, areas)[fields], np.random.default_rng(0), []
+        most = int(np.clip(MOST_VALUES // rows.shape[1], *MOST_PIXELS))
+        for k in range(classes.max() + 1):
+            own = np.flatnonzero((classes == k) & (areas > 0))
+            keys = generator.exponential(size=len(own)) * sizes[own] ** (1 - SIZE_POWER)
+            drawn_of.append(own[keys <= np.partition(keys, last := min(most, len(own)) - 1)[last]])
+        kept = np.concatenate(drawn_of)
+        _, fields, drawn = np.unique(fields[kept], return_inverse=True, return_counts=True)
+        return cls(rows[kept], classes[kept], fields, sizes[kept] ** SIZE_POWER / drawn[fields])
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each pixel's share of its class's weight."""
+        return self.weights / np.bincount(self.classes, self.weights)[self.classes]
+
+
+class VarianceComponents(NamedTuple):
+    """Class means, and covariances within and between fields, each shrunk towards that of all classes."""
+
+    means: np.ndarray  # (class, band)
+    fields: np.ndarray  # (class,) effective numbers, (sum of weights)^2 / sum of squared weights
+    pixels: np.ndarray
+    within: np.ndarray  # (band, band), of all classes
+    between: np.ndarray
+    new_field: np.ndarray  # (class, band, band), the covariance of a pixel from a field not yet seen
+
+    @classmethod
+    def of(cls, sample: FieldSample, noise: np.ndarray | float = 0) -> Self:
+        """`noise` (band, band) is a covariance that new fields have on top of what the sample shows."""
+        rows, classes, shares = sample.rows.astype(float), sample.classes, sample.shares
+        bands = rows.shape[1]
+        field_shares = np.bincount(sample.fields, shares)
+        field_classes = classes[np.unique(sample.fields, return_index=True)[1]]
+        field_means = _sums(sample.fields, rows * shares[:, None]) / field_shares[:, None]
+        means = _sums(field_classes, field_means * field_shares[:, None])
+        own_within = _scatters(classes, rows - field_means[sample.fields], shares)
+        own_between = _scatters(field_classes, field_means - means[field_classes], field_shares)
+        fields, pixels = 1 / np.bincount(field_classes, field_shares**2), 1 / np.bincount(classes, shares**2)
+
+        says = pixels.clip(0, 100 * bands)  # classes with plenty of pixels have an equal say
+        within, total = np.average(own_within, 0, says), pooled(says, own_within + own_between)
+        n, m = fields[:, None, None], pixels[:, None, None]
+        scatter = (n * own_between).sum(0, keepdims=True)
+        [between] = _shrunk(scatter, (n - 1).sum(0, keepdims=True), invertible(GUESS * total), 2)
+
+        # What each class would show if it were like the others. The mean of a point is all its pixel's noise.
+        usual_within, usual_between = within * (1 - n / m), invertible(between + within * n / m)
+        prior = 1 + bands**2 / 12  # a field for every six entries of a covariance, or two pixels
+        own_between = _shrunk(n * own_between, n - 1, usual_between, prior)
+        own_within = (m * own_within + 2 * prior * usual_within) / (m + 2 * prior)
+        # The mean of n fields is itself off by between / n.
+        new_field = invertible(own_within + own_between * (1 + 1 / n) + noise)
+        return cls(means, fields, pixels, within, invertible(between + noise), new_field)
+
+
+def _shrunk(scatters: np.ndarray, freedom: np.ndarray, usual: np.ndarray, prior: float) -> np.ndarray:
+    """`(scatter + prior x size x usual) / (freedom + prior)`, as under an inverse-Wishart prior.
+
+    A few fields cannot show a covariance's shape, but do show its size: water varies less than a town.
+    """
+    sizes = np.linalg.solve(usual, scatters).diagonal(0, 1, 2).mean(1)[:, None, None] / freedom.clip(1e-9)
+    sizes = sizes.clip(1e-3, 1e3) ** (freedom / (freedom + SIZE_PRIOR))
+    return (scatters + prior * sizes * usual) / (freedom + prior)
+
+
+def _sums(groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.bincount(groups, column) for column in rows.T])
+
+
+def _scatters(classes: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    owns = (classes == k for k in range(classes.max() + 1))
+    return np.array([(rows[own].T * weights[own]) @ rows[own] for own in owns])

@@ -1,0 +1,1 @@
+"""Apply a saved model, or samples, to another scene."""
