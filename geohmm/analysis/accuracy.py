@@ -19,10 +19,9 @@ from geohmm.analysis.survey.limits import Estimate
 from geohmm.analysis.surveyed import Survey
 from geohmm.analysis.zone_layers import read_zones
 from geohmm.errors import GeohmmError
-from geohmm.io.maps.map_legend import REJECTED_NAME
 from geohmm.io.maps.open import LabelMap, MapSource
-from geohmm.io.tables.write import aligned, figure, records
-from geohmm.legend import NODATA, REJECTED, Legend
+from geohmm.io.tables import aligned, figure, records
+from geohmm.legend import NODATA, REJECTED, REJECTED_NAME, Legend
 
 log = logging.getLogger("geohmm")
 

@@ -15,10 +15,10 @@ from geohmm.analysis.tally import Tally, tally
 from geohmm.analysis.zone_layers import Zones, by_zone, read_zones, write_zone_layer
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
-from geohmm.io.maps.map_legend import REJECTED_NAME
 from geohmm.io.maps.open import MapSource
-from geohmm.io.tables.write import aligned, check_sheet_output, figure, write_sheet
+from geohmm.io.tables import aligned, check_sheet_output, figure, write_sheet
 from geohmm.io.vector.write import check_features_output
+from geohmm.legend import REJECTED_NAME
 
 log = logging.getLogger("geohmm")
 

@@ -18,14 +18,12 @@ from geohmm.analysis.tally import combinations, measure, stacked, within
 from geohmm.analysis.zone_layers import by_zone, read_zones
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
-from geohmm.io.maps.creation import CreationOptions
-from geohmm.io.maps.map_legend import REJECTED_NAME, MapLegend
+from geohmm.io import tables
 from geohmm.io.maps.open import MAX_VALUES, LabelMap, MapSource, check_value_count, choose_codes
-from geohmm.io.maps.write import check_raster_output, to_raster
-from geohmm.io.tables import write as tables
-from geohmm.io.tables.names import class_key, find_name
+from geohmm.io.maps.write import CreationOptions, check_raster_output, to_raster
+from geohmm.io.names import class_key, find_name
 from geohmm.io.vector.read import name_of
-from geohmm.legend import Legend, default_colour, mixed
+from geohmm.legend import REJECTED_NAME, Legend, MapLegend, default_colour, mixed
 
 log = logging.getLogger("geohmm")
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from geohmm.analysis.reference import Reference
 from geohmm.errors import GeohmmError
-from geohmm.io.maps.map_legend import REJECTED_NAME, MapLegend
+from geohmm.io.names import find_name
 from geohmm.io.scene.bands import listed
-from geohmm.io.tables.names import find_name
-from geohmm.legend import Legend
+from geohmm.legend import REJECTED_NAME, Legend, MapLegend
 
 log = logging.getLogger("geohmm")
 

@@ -14,12 +14,12 @@ from geohmm.analysis.survey.allocation import CONFIDENCE_CUTS
 from geohmm.analysis.tally import combinations, stacked
 from geohmm.analysis.zones import Outlines, outlines_by_window
 from geohmm.errors import GeohmmError
-from geohmm.io.maps.map_legend import MapLegend
 from geohmm.io.maps.open import LabelMap
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.open import open_scene
 from geohmm.io.vector.read import name_of
 from geohmm.kernels.runs import ranges, runs_in
+from geohmm.legend import MapLegend
 
 BLOCK = 2048  # fixed, so that a seed gives the same points however the map was chunked
 CANDIDATES = 20  # for each point, where pixels differ in area

@@ -15,21 +15,18 @@ from geohmm.analysis.layers import physical
 from geohmm.analysis.votes import Votes, count_votes, map_votes, probability_votes
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
-from geohmm.io.maps.map_legend import REJECTED_NAME, MapLegend
+from geohmm.io.maps.open import SeveralBands
 from geohmm.io.maps.probabilities import legend_of_bands, with_classes
-from geohmm.io.maps.sources import SeveralBands
+from geohmm.io.names import BLANKS, class_key, name_key
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.open import open_scene, source_files
-from geohmm.io.tables.names import BLANKS, class_key, name_key
-from geohmm.io.tables.read import to_numbers
-from geohmm.io.tables.write import check_sheet_output, rename_clashes, write_sheet
+from geohmm.io.tables import check_sheet_output, rename_clashes, to_numbers, write_sheet
 from geohmm.io.vector.fields import label_field
 from geohmm.io.vector.rasterize import feature_crs, in_pixels
 from geohmm.io.vector.read import name_of, numbered_features, read_features
-from geohmm.io.vector.style import LayerStyle
-from geohmm.io.vector.write import check_features_output, write_frame
-from geohmm.legend import Legend
+from geohmm.io.vector.write import LayerStyle, check_features_output, write_frame
+from geohmm.legend import REJECTED_NAME, Legend, MapLegend
 
 if TYPE_CHECKING:
     import geopandas as gpd

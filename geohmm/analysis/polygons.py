@@ -17,8 +17,7 @@ from geohmm.files import PathLike
 from geohmm.io.maps.open import LabelMap, MapSource, recut
 from geohmm.io.raster.gdal import gdal_scope
 from geohmm.io.raster.grid import apply
-from geohmm.io.vector.style import LayerStyle
-from geohmm.io.vector.write import Stream, as_frame, check_features_output, write_layers
+from geohmm.io.vector.write import LayerStyle, Stream, as_frame, check_features_output, write_layers
 from geohmm.kernels.patches import follow_rings, number_patches, sum_by_patch
 
 if TYPE_CHECKING:

@@ -15,13 +15,13 @@ from geohmm.analysis.layers import aligned
 from geohmm.analysis.tally import measure, tally_within, within
 from geohmm.analysis.zones import Spans
 from geohmm.errors import GeohmmError
-from geohmm.io.maps.map_legend import MapLegend
 from geohmm.io.maps.open import LabelMap, check_value_count
 from geohmm.io.scene.fill import FILLS
-from geohmm.io.tables.read import find_column, numbers, to_numbers
+from geohmm.io.tables import find_column, numbers, to_numbers
 from geohmm.io.vector.fields import reference_labels
 from geohmm.io.vector.rasterize import feature_crs, feature_runs, in_pixels
 from geohmm.io.vector.read import is_vector, name_of, read_features
+from geohmm.legend import MapLegend
 
 log = logging.getLogger("geohmm")
 

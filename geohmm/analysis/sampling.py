@@ -24,13 +24,11 @@ from geohmm.analysis.tally import hectares_or_pixels, measure, within
 from geohmm.analysis.zone_layers import read_zones
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output
-from geohmm.io.maps.map_legend import REJECTED_NAME
 from geohmm.io.maps.open import LabelMap, MapSource, check_value_count, recut
 from geohmm.io.raster.grid import apply
-from geohmm.io.tables.write import write_sheet
-from geohmm.io.vector.style import LayerStyle
-from geohmm.io.vector.write import check_features_output, write_frame
-from geohmm.legend import Legend
+from geohmm.io.tables import write_sheet
+from geohmm.io.vector.write import LayerStyle, check_features_output, write_frame
+from geohmm.legend import REJECTED_NAME, Legend
 
 if TYPE_CHECKING:
     import geopandas as gpd

@@ -19,9 +19,8 @@ from geohmm.analysis.patches import Runs
 from geohmm.compute.store import compressed, unpack
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
-from geohmm.io.maps.creation import CreationOptions
 from geohmm.io.maps.open import MapSource, index_values, recut
-from geohmm.io.maps.write import check_raster_output, to_raster
+from geohmm.io.maps.write import CreationOptions, check_raster_output, to_raster
 from geohmm.io.raster.grid import Grid
 from geohmm.kernels.patches import (
     absorb_small,

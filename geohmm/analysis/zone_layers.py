@@ -10,16 +10,14 @@ import shapely
 from geohmm.analysis.zones import dissolve
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
+from geohmm.io.names import column_key, headed
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.bands import listed
-from geohmm.io.tables.names import column_key, headed
-from geohmm.io.tables.read import find_column
-from geohmm.io.tables.write import rename_clashes
+from geohmm.io.tables import find_column, rename_clashes
 from geohmm.io.vector.fields import label_field
 from geohmm.io.vector.rasterize import feature_crs, in_pixels
 from geohmm.io.vector.read import name_of, read_features
-from geohmm.io.vector.style import LayerStyle
-from geohmm.io.vector.write import write_frame
+from geohmm.io.vector.write import LayerStyle, write_frame
 from geohmm.legend import Legend
 
 log = logging.getLogger("geohmm")

@@ -11,9 +11,9 @@ import xarray as xr
 
 from geohmm.engine.run import Outcome
 from geohmm.files import PathLike
-from geohmm.io.maps.map_legend import MapLegend
 from geohmm.io.maps.write import to_raster
 from geohmm.io.raster.grid import Grid
+from geohmm.legend import MapLegend
 from geohmm.model.model import Model
 
 if TYPE_CHECKING:

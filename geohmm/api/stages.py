@@ -21,14 +21,13 @@ from geohmm.compute.runner import on_the_client
 from geohmm.engine.run import label_scene, make_loop
 from geohmm.engine.scene import Scene, bands_of
 from geohmm.errors import GeohmmError, public_name
-from geohmm.io.maps.map_legend import MapLegend
+from geohmm.io.legends import read_legend, values_in
 from geohmm.io.maps.open import label_array
 from geohmm.io.maps.probabilities import with_classes
 from geohmm.io.raster.gdal import close_files
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.open import examine_scene, pixel_files, settle_fill
-from geohmm.io.tables.legends import read_legend, values_in
-from geohmm.legend import Legend
+from geohmm.legend import Legend, MapLegend
 from geohmm.model.model import Model
 from geohmm.training import initial, review
 from geohmm.training.classifier import predict

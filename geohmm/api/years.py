@@ -30,7 +30,7 @@ from geohmm.io.raster.align import Alignment
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.regrid import common_grid, stack_on_grid
 from geohmm.io.scene.open import source_files
-from geohmm.io.tables.write import aligned, write_sheet
+from geohmm.io.tables import aligned, write_sheet
 from geohmm.io.years import (
     YearInput,
     joint_legend,

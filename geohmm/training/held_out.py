@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from geohmm.io.tables.write import aligned, figure
+from geohmm.io.tables import aligned, figure
 from geohmm.legend import Legend
 from geohmm.model.calibration import losses, softmax
 from geohmm.model.emissions.variance import SIZE_POWER, FieldSample

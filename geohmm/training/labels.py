@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,28 +13,26 @@ import xarray as xr
 from dask.base import tokenize
 
 from geohmm.errors import GeohmmError
-from geohmm.io.maps.map_legend import MapLegend
+from geohmm.io.legends import MAX_CODE, LegendSource, read_legend, values_by_name, values_in
 from geohmm.io.maps.open import LabelMap
 from geohmm.io.maps.styles import read_style
+from geohmm.io.names import name_key, tidy
 from geohmm.io.raster.align import clip, footprint
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.lazy import lazy_array
 from geohmm.io.scene.overlay import Overlay, file_and_band
-from geohmm.io.tables.legends import MAX_CODE, LegendSource, read_legend, values_by_name, values_in
-from geohmm.io.tables.names import name_key, tidy
-from geohmm.io.vector.fields import clean_labels, label_field, names_by_code
-from geohmm.io.vector.label_runs import BLOCK, capped, connected, runs_of
+from geohmm.io.vector.fields import check_class_count, clean_labels, label_field, names_by_code, of_season
 from geohmm.io.vector.read import is_vector, name_of, numbered_features
-from geohmm.io.vector.seasons import of_season
-from geohmm.kernels.runs import ranges
-from geohmm.legend import Legend
+from geohmm.kernels.patches import number_patches, run_contacts
+from geohmm.kernels.runs import CELL, RUN, ranges, runs_of
+from geohmm.legend import Legend, MapLegend
 from geohmm.training.groups import linked
 from geohmm.window import Window
 
 log = logging.getLogger("geohmm")
 
 PIXELS_PER_CLASS = 200_000
-_BATCH_COLUMNS = 64 * BLOCK
+_BATCH_COLUMNS = 64 * CELL
 _BACKGROUNDS = (0, 255)
 
 
@@ -176,7 +174,7 @@ class _LabelReader:
     layer: Overlay
     dtype: np.dtype
     nodata: float
-    block, slow = Window.of((BLOCK, BLOCK)), False
+    block, slow = Window.of((CELL, CELL)), False
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -197,10 +195,10 @@ def _raster_runs(
     grid = layer.alignment.target
     down, across = clip(footprint(layer.alignment.source, grid), grid.shape) or (slice(0, 0), slice(0, 0))
     seen: Counter[int] = Counter()  # pixels of each usual background, with -1 for negatives and NaN
-    for top in range(down.start // BLOCK * BLOCK, down.stop, BLOCK):
-        for left in range(across.start // BLOCK * BLOCK, across.stop, _BATCH_COLUMNS):
+    for top in range(down.start // CELL * CELL, down.stop, CELL):
+        for left in range(across.start // CELL * CELL, across.stop, _BATCH_COLUMNS):
             window = (
-                slice(top, min(top + BLOCK, down.stop)),
+                slice(top, min(top + CELL, down.stop)),
                 slice(left, min(left + _BATCH_COLUMNS, across.stop)),
             )
             values, labelled = layer.read(*window)
@@ -257,3 +255,57 @@ def _recoded(own: Legend, legend: Legend, source: str) -> list[int]:
     if len(set(values)) < len(values):
         raise GeohmmError(f"{source} gives one name to several values; merge them with `geohmm recode`")
     return values
+
+
+def capped(
+    batches: Iterable[tuple[np.ndarray, np.ndarray]], cap: int, seed: int, source: str
+) -> tuple[np.ndarray, np.ndarray, Counter[int]]:
+    """From batches of runs and their classes, keep about `cap` pixels a class, in whole blocks.
+
+    Returns the runs in reading order, their classes, and each class's pixels before capping. A class
+    keeps the blocks that come first in a seeded order, so the order of the batches does not matter.
+    """
+    counts: Counter[int] = Counter()
+    held = [(np.empty(0, RUN), np.empty(0, np.int64))]
+    fresh = 0
+    for runs, classes in batches:
+        present, index = np.unique(classes, return_inverse=True)
+        counts.update(
+            dict(zip(present.tolist(), np.bincount(index, runs["length"]).astype(int).tolist(), strict=True))
+        )
+        check_class_count(len(counts), source)
+        held.append((runs, classes))
+        fresh += len(runs)
+        if fresh > max(cap, len(held[0][0])):
+            held, fresh = [_thinned(held, cap, seed)], 0
+    runs, classes = _thinned(held, cap, seed)
+    order = np.argsort(runs["row"] << 32 | runs["col"])
+    return runs[order], classes[order], counts
+
+
+def connected(runs: np.ndarray) -> np.ndarray:
+    """For runs in reading order, a number that those of one value share if they touch along an edge."""
+    row, start, length = (runs[name].astype(np.int32) for name in ("row", "col", "length"))
+    return number_patches(runs["value"].copy(), run_contacts(row, start, start + length))[0]
+
+
+def _thinned(held: list[tuple[np.ndarray, np.ndarray]], cap: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    runs, classes = (np.concatenate(parts) for parts in zip(*held, strict=True))
+    keep = np.ones(len(runs), bool)
+    for value in np.unique(classes):
+        members = np.flatnonzero(classes == value)
+        lengths = runs["length"][members]
+        if lengths.sum() > cap:
+            ranks = _block_ranks(runs["row"][members] // CELL, runs["col"][members] // CELL, seed)
+            block = np.unique(ranks, return_inverse=True)[1]
+            sizes = np.bincount(block, lengths)
+            keep[members] = (np.cumsum(sizes) - sizes < cap)[block]
+    return runs[keep], classes[keep]
+
+
+def _block_ranks(rows: np.ndarray, cols: np.ndarray, seed: int) -> np.ndarray:
+    """A seeded hash of each block's position (the SplitMix64 finaliser)."""
+    mixed = (rows << 32 | cols).astype(np.uint64) + np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
+    return mixed

@@ -11,11 +11,10 @@ from dask.base import tokenize
 
 from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError
-from geohmm.io.maps.map_legend import MapLegend
-from geohmm.io.tables.legends import read_legend, values_in
-from geohmm.io.tables.names import class_key
+from geohmm.io.legends import read_legend, values_in
+from geohmm.io.names import class_key
 from geohmm.io.vector.read import is_vector, name_of
-from geohmm.legend import Legend
+from geohmm.legend import Legend, MapLegend
 from geohmm.training.groups import counted, shared_ground
 from geohmm.training.labels import Training, read_training
 from geohmm.training.pixels import Labelled, TrainingSet

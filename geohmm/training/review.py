@@ -12,7 +12,7 @@ from geohmm.compute.runner import visit_chunks
 from geohmm.files import PathLike
 from geohmm.io.raster.grid import Grid, apply
 from geohmm.io.scene.bands import listed
-from geohmm.io.tables.write import rename_clashes
+from geohmm.io.tables import rename_clashes
 from geohmm.legend import Legend
 from geohmm.training.held_out import HeldOutFields
 from geohmm.training.labels import Training
@@ -52,8 +52,7 @@ def write_review(
     *,
     overwrite: bool,
 ) -> None:
-    from geohmm.io.vector.style import LayerStyle
-    from geohmm.io.vector.write import Layer, write_layers
+    from geohmm.io.vector.write import Layer, LayerStyle, write_layers
 
     grid, legend, patches = Grid.of(probabilities), pool.legend, len(pool.patch_classes)
     sums, places = _scan(probabilities, pool, patches)

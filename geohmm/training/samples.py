@@ -21,7 +21,7 @@ KEY = "geohmm_samples"
 PLACE = ("value", "class", "field", "row", "col")  # the columns before the bands
 
 
-class _Header(Struct):
+class SampleHeader(Struct):
     version: Literal[1, 2]
     bands: Bands
     legend: Legend
@@ -65,7 +65,7 @@ class Samples(NamedTuple):
         )
         frame = pd.concat([place, pd.DataFrame(pixels.values, columns=_columns(self.bands))], axis=1)
         assert self.grid
-        header = _Header(2, self.bands, legend, self.scene, self.grid.wkt, self.grid.transform[:6])
+        header = SampleHeader(2, self.bands, legend, self.scene, self.grid.wkt, self.grid.transform[:6])
         frame.attrs[KEY] = msgspec.json.encode(header).decode()
         return frame
 
@@ -93,7 +93,7 @@ def read_samples(source: PathLike | pd.DataFrame) -> Samples:
     name = "the samples" if isinstance(source, pd.DataFrame) else public_name(source)
     try:
         frame = source if isinstance(source, pd.DataFrame) else pd.read_parquet(source)
-        header = msgspec.json.decode(frame.attrs[KEY], type=_Header)
+        header = msgspec.json.decode(frame.attrs[KEY], type=SampleHeader)
         values = frame[_columns(header.bands)].to_numpy(np.float32)
         codes, fields, rows, cols = frame[["value", "field", "row", "col"]].to_numpy(np.int64).T
         crs = CRS.from_wkt(header.crs) if header.crs else None

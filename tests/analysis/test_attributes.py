@@ -12,8 +12,7 @@ import shapely
 from pyarrow import parquet
 
 import geohmm
-from geohmm.io.tables.read import read_table
-from geohmm.io.tables.write import write_sheet
+from geohmm.io.tables import read_table, write_sheet
 from geohmm.io.vector.read import read_features
 from tests.analysis.layers import zone_layer
 from tests.outputs.maps import as_map, command, fields

@@ -11,9 +11,9 @@ import pytest
 import shapely
 
 from geohmm import GeohmmError
-from geohmm.io.tables.legends import read_legend
-from geohmm.io.tables.names import class_key
-from geohmm.io.tables.read import read_table, to_numbers
+from geohmm.io.legends import read_legend
+from geohmm.io.names import class_key
+from geohmm.io.tables import read_table, to_numbers
 from geohmm.io.vector.fields import clean_labels, label_field, reference_labels
 from geohmm.io.vector.read import is_vector, read_features
 from geohmm.legend import Legend

@@ -12,8 +12,8 @@ from pyproj import Transformer
 from scipy import ndimage
 
 from geohmm import GeohmmError, open_scene
+from geohmm.io.legends import read_legend
 from geohmm.io.raster.grid import Grid
-from geohmm.io.tables.legends import read_legend
 from geohmm.training.labels import read_labels, read_training
 from tests.io.made import GEOREFERENCING, NORTH, SAVED_AS, UTM, WEST, at, noise, write
 from tests.outputs.maps import as_map

@@ -17,7 +17,7 @@ def written(path, values, chunks, nodata):
     grid = Grid(values.shape[-2:], rasterio.CRS.from_epsg(32721), from_origin(500_000, 6_000_000, 30, 30))
     names = tuple("abc"[: len(values)])
     layer = cog.OutputRaster(da.from_array(values, chunks), grid, nodata, names, {"NOTE": "odd"})
-    draft = cog.Draft(layer, path, averaged=values.dtype.kind == "f")
+    draft = cog.CogDraft(layer, path, averaged=values.dtype.kind == "f")
     draft.write()
     draft.finish({})
     with rasterio.open(path) as file:

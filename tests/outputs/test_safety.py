@@ -17,8 +17,7 @@ import xarray as xr
 
 from geohmm import GeohmmError, open_map, polygonize, sieve, to_raster
 from geohmm.files import check_output, staged
-from geohmm.io.vector.style import LayerStyle
-from geohmm.io.vector.write import Layer, write_frame, write_layers
+from geohmm.io.vector.write import Layer, LayerStyle, write_frame, write_layers
 from tests.outputs.maps import as_map, fields
 
 LABELS = as_map(fields((20, 20)))

@@ -15,8 +15,7 @@ import rasterio
 import shapely
 
 import geohmm
-from geohmm.io.vector.style import LayerStyle
-from geohmm.io.vector.write import write_frame
+from geohmm.io.vector.write import LayerStyle, write_frame
 from tests.outputs.maps import EQUAL_AREA, THIRTY_METRES, command
 
 QGIS = shutil.which("qgis_process")

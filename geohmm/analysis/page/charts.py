@@ -13,7 +13,7 @@ from matplotlib import dates
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from geohmm.io.tables.write import xml_text
+from geohmm.io.tables import xml_text
 from geohmm.legend import Legend, mixed
 
 MOST_CLASSES = 16  # the largest are drawn

@@ -1,26 +1,79 @@
 """Write labels, confidence or probabilities as a raster, whole or not at all."""
 
+import json
+import logging
+import re
+import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from logging.handlers import BufferingHandler
 from pathlib import Path
+from typing import Any
 
 import dask.array as da
 import numpy as np
+import rasterio.shutil
 import xarray as xr
+from dask.array.core import slices_from_chunks
+from rasterio.io import MemoryFile
 
+from geohmm.compute.runner import visit_chunks
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output, may_style, staged
-from geohmm.io.maps.cog import Draft, OutputRaster
-from geohmm.io.maps.creation import CreationOptions, check_bits, creation_options
-from geohmm.io.maps.derived import without_stale_attrs
-from geohmm.io.maps.open import LabelMap, check_value_count, count_values
-from geohmm.io.maps.sidecars import write_sidecars
-from geohmm.io.maps.styles import OWN_TAGS
+from geohmm.io.maps.cog import TILE, CogDraft, OutputRaster, gdal_writing, in_whole_tiles, padded_tiles
+from geohmm.io.maps.open import ORIGIN, LabelMap, check_value_count, count_values, without_stale_attrs
+from geohmm.io.maps.styles import OWN_TAGS, write_sidecars
 from geohmm.io.raster.gdal import close_files
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.source_files import files_behind
 from geohmm.legend import rgb
 from geohmm.version import __version__
+from geohmm.window import Window
+
+CreationOptions = Mapping[str, Any] | Iterable[str] | None
+
+_LOSSY = ("JPEG", "WEBP", "JXL")
+_CHANGING = "TARGET_SRS|TILING_SCHEME|RES|EXTENT|SPARSE_OK|MAX_Z_ERROR(_OVERVIEW)?"
+
+
+def creation_options(co: CreationOptions) -> dict[str, str]:
+    """The user's options, once GDAL has accepted them."""
+    if isinstance(co, Mapping):
+        co = [f"{name}={value}" for name, value in co.items()]
+    options = {}
+    for option in [co] if isinstance(co, str) else co or ():
+        name, equals, value = (part.strip() for part in option.partition("="))
+        if not (name and equals and value):
+            raise GeohmmError(f"--co {option} is not KEY=VALUE; write it like COMPRESS=ZSTD")
+        if re.fullmatch(_CHANGING, name.upper()) or value.upper() in _LOSSY:
+            raise GeohmmError(f"--co {option} would change the map's pixels or grid; leave it out")
+        options[name.upper()] = value
+    if options and (complaints := _complaints(options)):
+        raise GeohmmError(f"GDAL refuses --co ({complaints[0]}); see the creation options of its COG driver")
+    return options
+
+
+def check_bits(codes: Iterable[int], options: dict[str, str]) -> None:
+    """GDAL clips the values that NBITS cannot hold."""
+    if "NBITS" in options and (lost := [code for code in codes if code >> int(options["NBITS"])]):
+        raise GeohmmError(f"--co NBITS={options['NBITS']} cannot hold the value {max(lost)}; leave it out")
+
+
+def _complaints(options: dict[str, str]) -> list[str]:
+    """Try the options on a tiny raster: GDAL only logs the ones that it does not know."""
+    records, log = BufferingHandler(1000), logging.getLogger("rasterio")
+    records.setLevel(logging.WARNING)
+    log.addHandler(records)
+    try:
+        with gdal_writing(), MemoryFile() as source, MemoryFile() as target:
+            source.open(driver="GTiff", width=16, height=16, count=1, dtype="uint8").close()
+            trial = {name: value for name, value in options.items() if name != "PREDICTOR"}
+            rasterio.shutil.copy(source.name, target.name, driver="COG", **trial)
+    except OSError as error:
+        return [str(error)]
+    finally:
+        log.removeHandler(records)
+    return [record.getMessage() for record in records.buffer]
 
 
 def to_raster(
@@ -56,8 +109,6 @@ def to_raster(
     check_raster_output(path, overwrite=overwrite, co=co, inputs=[array], is_labels=is_labels)
     path = Path(path)
     if _is_zarr(path):
-        from geohmm.io.maps.zarr_store import write_zarr
-
         write_zarr(LabelMap.of(array).to_array() if is_labels else array, path, overwrite=overwrite)
         return
     with staged(path, overwrite=overwrite) as scratch:
@@ -93,8 +144,6 @@ def check_raster_output(
     elif co:
         raise GeohmmError("--co sets GeoTIFF options; leave it out for Zarr output")
     elif path.exists():
-        from geohmm.io.maps.zarr_store import check_replaceable
-
         check_replaceable(path)
 
 
@@ -106,7 +155,7 @@ def _write_labels(labels: LabelMap, path: Path, options: dict[str, str]) -> None
     counts: Counter[int] = Counter()
     attrs = labels.to_array().attrs
     layer = OutputRaster(labels.codes, labels.grid, labels.nodata, ("class",), _tags(attrs))
-    draft = Draft(layer, path, averaged=False)
+    draft = CogDraft(layer, path, averaged=False)
     draft.write(count_values, counts.update)
     check_value_count(len(counts))
     counts.pop(labels.nodata, None)  # type: ignore[arg-type]
@@ -124,7 +173,7 @@ def _write_floats(array: xr.DataArray, path: Path, options: dict[str, str]) -> N
     layer = OutputRaster(
         da.asarray(array.data), Grid.of(array), np.nan, tuple(map(str, names)), _tags(array.attrs)
     )
-    draft = Draft(layer, path, averaged=True)
+    draft = CogDraft(layer, path, averaged=True)
     draft.write()
     options.pop("NBITS", None)  # meant for the labels; GDAL would halve the floats' precision
     draft.finish(options)
@@ -133,3 +182,66 @@ def _write_floats(array: xr.DataArray, path: Path, options: dict[str, str]) -> N
 def _tags(attrs: dict) -> dict[str, str]:
     tags = {name.upper(): attrs[name] for name in OWN_TAGS if name in attrs}
     return tags | {"TIFFTAG_SOFTWARE": f"geohmm {__version__}"}
+
+
+_CONTENTS = "geohmm_arrays"  # the store's attribute that lists what geohmm wrote
+_IN_UNLISTED_STORES = ("labels", "confidence", "probabilities", "band", "y", "x", "spatial_ref")
+
+
+def check_replaceable(path: Path) -> None:
+    """A store is replaced as a whole, so it must hold nothing that geohmm did not write."""
+    if not (path / ".zgroup").is_file():
+        raise GeohmmError(f"{path} exists and is not a Zarr store that geohmm wrote; choose another name")
+    attrs = path / ".zattrs"
+    own = (json.loads(attrs.read_bytes()) if attrs.is_file() else {}).get(_CONTENTS, _IN_UNLISTED_STORES)
+    if others := sorted(item.name for item in path.glob("[!.]*") if item.name not in own):
+        raise GeohmmError(f"writing {path} would lose its {', '.join(others[:5])}; choose another name")
+
+
+def write_zarr(array: xr.DataArray, path: Path, *, overwrite: bool) -> None:
+    """Blocks come to this process, so workers need not see the output."""
+    import zarr
+
+    name = str(array.name or "values")
+    values = in_whole_tiles(da.asarray(array.data))
+    template = array.copy(data=values)
+    template.attrs = {
+        key: array.attrs[key] for key in array.attrs if key not in ("_FillValue", "source_files", ORIGIN)
+    }
+    template.attrs |= {"grid_mapping": "spatial_ref"} if "spatial_ref" in array.coords else {}
+    if crs := array.rio.crs:
+        template.attrs["_CRS"] = {"wkt": crs.to_wkt()}  # where GDAL looks
+    template.encoding = {"chunks": (*values.shape[:-2], TILE, TILE)}
+    template.encoding["_FillValue"] = np.nan if array.dtype.kind == "f" else array.attrs.get("_FillValue")
+    with staged(path, overwrite=overwrite) as scratch, warnings.catch_warnings():
+        warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
+        # Format 2 is the one that GDAL and QGIS releases in use can read.
+        dataset = template.to_dataset(name=name)
+        dataset.attrs[_CONTENTS] = list(map(str, dataset.variables))
+        dataset.to_zarr(scratch, compute=False, zarr_format=2)
+        _store(values, scratch / name)
+
+
+def _store(values: da.Array, folder: Path) -> None:
+    """Tasks compress the chunks, which in format 2 are files named by their indices."""
+    import zarr
+
+    target = zarr.open_array(folder, mode="r")
+    given = target.fill_value or 0, target.dtype, target.compressors
+    arguments = [(Window.at(*at[-2:]), *given) for at in slices_from_chunks(values.chunks)]
+
+    def write(_number: int, chunks: dict[str, bytes]) -> None:
+        for name, chunk in chunks.items():
+            (folder / name).write_bytes(chunk)
+
+    visit_chunks(values, _compress_chunks, arguments, write, "Writing")
+
+
+def _compress_chunks(
+    block: np.ndarray, window: Window, fill: float, dtype: np.dtype, codecs: Any
+) -> dict[str, bytes]:
+    [codec], bands = codecs, "0." * (block.ndim - 2)
+    return {
+        f"{bands}{row}.{col}": codec.encode(np.ascontiguousarray(tile, dtype))
+        for row, col, tile in padded_tiles(block, window, fill)
+    }

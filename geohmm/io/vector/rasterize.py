@@ -13,12 +13,12 @@ from rasterio.transform import GCPTransformer, RPCTransformer
 
 from geohmm.io.raster.align import describe_bounds, no_overlap
 from geohmm.io.raster.grid import Grid, apply
-from geohmm.io.vector.label_runs import BLOCK, runs_of
+from geohmm.kernels.runs import CELL, runs_of
 from geohmm.window import Window
 
 log = logging.getLogger("geohmm")
 
-_TILE = 4 * BLOCK
+_TILE = 4 * CELL
 
 
 def feature_crs(grid: Grid) -> CRS | None:

@@ -9,8 +9,8 @@ import pandas as pd
 
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
-from geohmm.io.tables.names import class_key, find_name, headed, tidy
-from geohmm.io.tables.read import find_column, numbers, read_table, read_text, refuse_first, to_numbers
+from geohmm.io.names import class_key, find_name, headed, tidy
+from geohmm.io.tables import find_column, numbers, read_table, read_text, refuse_first, to_numbers
 from geohmm.legend import Legend, default_colours
 
 MAX_CODE = 65533  # a map is uint16 at most, and needs codes for nodata and rejected pixels

@@ -1,1 +1,0 @@
-"""Tables as spreadsheets save them, and tables that geohmm writes."""
