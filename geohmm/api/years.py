@@ -26,9 +26,8 @@ from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output
 from geohmm.io.maps.open import LabelMap, label_array
 from geohmm.io.maps.write import check_raster_output, to_raster
-from geohmm.io.raster.align import Alignment
+from geohmm.io.raster.align import Alignment, common_grid, stack_on_grid
 from geohmm.io.raster.grid import Grid
-from geohmm.io.raster.regrid import common_grid, stack_on_grid
 from geohmm.io.scene.open import source_files
 from geohmm.io.tables import aligned, write_sheet
 from geohmm.io.years import (

@@ -9,8 +9,8 @@ import xarray as xr
 from dask.base import tokenize
 
 from geohmm.engine.sample import WindowSample, spread_windows
+from geohmm.io.raster.array import lazy_array
 from geohmm.io.raster.grid import Grid
-from geohmm.io.raster.lazy import lazy_array
 from geohmm.io.reader import Mapped, Pixels
 from geohmm.io.scene.open import pixels_of
 from geohmm.io.source import Source

@@ -16,9 +16,9 @@ from geohmm.errors import GeohmmError, public
 from geohmm.io.legends import values_by_name
 from geohmm.io.maps.probabilities import legend_of_bands
 from geohmm.io.names import class_key, find_name
-from geohmm.io.raster.archives import natural_order
+from geohmm.io.raster.fetch import natural_order
 from geohmm.io.scene.bands import listed
-from geohmm.io.scene.graph import scene_reader_of
+from geohmm.io.scene.reader import scene_reader_of
 from geohmm.io.tables import find_column, numbers, read_table
 from geohmm.legend import Legend
 from geohmm.limits import MAX_CLASSES

@@ -18,9 +18,9 @@ from geohmm.io.maps.open import LabelMap
 from geohmm.io.maps.styles import read_style
 from geohmm.io.names import name_key, tidy
 from geohmm.io.raster.align import clip, footprint
+from geohmm.io.raster.array import lazy_array
 from geohmm.io.raster.grid import Grid
-from geohmm.io.raster.lazy import lazy_array
-from geohmm.io.scene.overlay import Overlay, file_and_band
+from geohmm.io.scene.region import Overlay, file_and_band
 from geohmm.io.vector.fields import check_class_count, clean_labels, label_field, names_by_code, of_season
 from geohmm.io.vector.read import is_vector, name_of, numbered_features
 from geohmm.kernels.patches import number_patches, run_contacts

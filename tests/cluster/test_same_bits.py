@@ -20,7 +20,7 @@ from geohmm.choices import METHODS
 from geohmm.compute.cluster import compute_on
 from geohmm.engine import outcome, passes
 from geohmm.io import source as chunks
-from geohmm.io.raster.lazy import reader_of
+from geohmm.io.raster.array import reader_of
 from geohmm.io.scene.open import pixels_of
 from geohmm.io.source import Source
 from geohmm.window import Window

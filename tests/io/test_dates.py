@@ -10,7 +10,7 @@ import xarray as xr
 
 from geohmm import GeohmmError, info, open_scene
 from geohmm.io.raster.grid import Grid
-from geohmm.io.scene.dates import dates_in
+from geohmm.io.scene.names import dates_in
 from tests.io.made import CLEAR, CLOUD, LANDSAT_8, UTM, at, described, gaps, landsat, noise, physical, write
 
 DAYS = ["2024-01-15", "2024-03-16"]

@@ -17,7 +17,7 @@ from shapely import box
 
 from geohmm import GeohmmError, areas, open_scene
 from geohmm.io.raster.file import Raster
-from geohmm.io.raster.gdal import Settings
+from geohmm.io.raster.gdal import GdalSettings
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.open import pixels_of
 from tests.io.made import NORTH, UTM, WEST, at, landsat, noise, write
@@ -94,7 +94,7 @@ def test_settings_that_name_this_machine_apply_here_and_do_not_travel(monkeypatc
     monkeypatch.setenv("GDAL_CURL_CA_BUNDLE", "certs.pem")
     local = {"GDAL_HTTP_PROXY": "localhost:3128", "GDAL_PAM_PROXY_DIR": "pam", "CPL_ANY": "/home/me/a"}
     with rasterio.Env(GDAL_HTTP_TIMEOUT=9, CPL_VSIL_CURL_NON_CACHED="/vsis3/a", **local):
-        here = Settings.current()
+        here = GdalSettings.current()
     there = pickle.loads(pickle.dumps(here)).options(remote=True)
     assert here.options(remote=True).keys() - there.keys() >= {"GDAL_CURL_CA_BUNDLE", *local}
     assert (there["GDAL_HTTP_TIMEOUT"], there["CPL_VSIL_CURL_NON_CACHED"]) == (9, "/vsis3/a")
@@ -158,7 +158,7 @@ def test_netcdf_keeps_its_dates(served, kind, names):
         # Not by DataTree, whose older releases give the group a time dimension of its own.
         xr.Dataset(coords={"time": days}).to_netcdf(path, engine="h5netcdf")
         cube.drop_dims("time").to_netcdf(path, "a", group="data", engine="h5netcdf")
-        with h5netcdf.File(path, "a") as file:
+        with h5netcdf.GdalFile(path, "a") as file:
             for name in names:
                 file.create_variable(f"/data/{name}", cube[name].dims, data=cube[name].values)
     else:
@@ -176,7 +176,7 @@ def test_netcdf_keeps_its_dates(served, kind, names):
 def test_netcdf_takes_no_dates_from_another_dimension_called_time(tmp_path):
     path, days = tmp_path / "a.nc", np.array(["2024-02-01", "2024-03-15"], "M8[s]")
     xr.Dataset(coords={"time": days}).to_netcdf(path, engine="h5netcdf")
-    with h5netcdf.File(path, "a") as file:
+    with h5netcdf.GdalFile(path, "a") as file:
         file.create_group("data").dimensions = {"time": 2, "y": 40, "x": 50}
         file.create_variable("/data/ndvi", ("time", "y", "x"), data=noise(2))
     assert open_scene(path)["time"].isnull().all()

@@ -7,7 +7,7 @@ import pytest
 import rasterio
 
 from geohmm import GeohmmError, open_scene
-from geohmm.io.products.sentinel2 import offset_shown
+from geohmm.io.products.scaling import offset_shown
 from tests.io.landscape import MSI_CODES, reflectance, sentinel_bands
 from tests.io.made import physical
 

@@ -25,14 +25,13 @@ from geohmm.compute.runner import each_chunk
 from geohmm.errors import GeohmmError, public
 from geohmm.files import PathLike
 from geohmm.io.maps.styles import OWN_TAGS, own_tags, read_style
-from geohmm.io.raster.file import Raster
+from geohmm.io.raster.array import open_dataset
+from geohmm.io.raster.file import Raster, is_zarr
 from geohmm.io.raster.gdal import closing_after_reads
 from geohmm.io.raster.grid import PIXEL_TOLERANCE, Grid, compose, spatial_dims
-from geohmm.io.raster.source_files import is_zarr
 from geohmm.io.scene.arrays import as_data_array
 from geohmm.io.scene.open import open_scene
-from geohmm.io.scene.overlay import file_and_band
-from geohmm.io.scene.xarray_files import open_dataset
+from geohmm.io.scene.region import file_and_band
 from geohmm.kernels.runs import runs_in
 from geohmm.legend import REJECTED, Legend, MapLegend
 

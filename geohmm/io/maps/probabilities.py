@@ -9,11 +9,10 @@ import xarray as xr
 
 from geohmm.io.maps.styles import own_tags
 from geohmm.io.names import class_key
-from geohmm.io.raster.file import Raster
+from geohmm.io.raster.array import open_dataset
+from geohmm.io.raster.file import Raster, is_zarr
 from geohmm.io.raster.gdal import is_remote
-from geohmm.io.raster.source_files import is_zarr
 from geohmm.io.scene.open import source_files
-from geohmm.io.scene.xarray_files import open_dataset
 from geohmm.legend import Legend, MapLegend, default_colours
 
 

@@ -16,7 +16,7 @@ from rasterio.io import DatasetReader, MemoryFile
 
 from geohmm.files import PathLike
 from geohmm.io.raster.file import Raster
-from geohmm.io.scene.overlay import open_band
+from geohmm.io.scene.region import open_band
 from geohmm.io.tables import find_column, to_numbers, xml_text
 from geohmm.legend import REJECTED_NAME, Legend, MapLegend, rgb
 

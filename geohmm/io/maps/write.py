@@ -23,9 +23,9 @@ from geohmm.files import PathLike, check_output, may_style, staged
 from geohmm.io.maps.cog import TILE, CogDraft, OutputRaster, gdal_writing, in_whole_tiles, padded_tiles
 from geohmm.io.maps.open import ORIGIN, LabelMap, check_value_count, count_values, without_stale_attrs
 from geohmm.io.maps.styles import OWN_TAGS, write_sidecars
+from geohmm.io.raster.file import files_behind
 from geohmm.io.raster.gdal import close_files
 from geohmm.io.raster.grid import Grid
-from geohmm.io.raster.source_files import files_behind
 from geohmm.legend import rgb
 from geohmm.version import __version__
 from geohmm.window import Window

@@ -11,8 +11,7 @@ from geohmm.errors import GeohmmError, public
 from geohmm.io.products.catalogue import DEFAULT_BANDS, DOWNLOADS, Product
 from geohmm.io.products.granule import Band, FlagBand, Granule, Naming, iso_date
 from geohmm.io.products.scaling import UNSCALED, Delivery
-from geohmm.io.raster.archives import contents
-from geohmm.io.raster.fetch import file_name, metadata_text
+from geohmm.io.raster.fetch import contents, file_name, metadata_text
 from geohmm.io.raster.gdal import is_remote, local_path
 
 log = logging.getLogger("geohmm")

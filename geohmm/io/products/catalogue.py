@@ -5,9 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from geohmm.io.products import quality_layers as layers
-from geohmm.io.products import sentinel2
-from geohmm.io.products.quality_layers import Layer
-from geohmm.io.products.scaling import UNSCALED, Calibrate, Scaling, full_range, landsat_toa
+from geohmm.io.products.quality_layers import QualityLayer
+from geohmm.io.products.scaling import (
+    UNDECLARED,
+    UNSCALED,
+    Calibrate,
+    Scaling,
+    full_range,
+    landsat_toa,
+    sentinel2_scalings,
+)
 
 DEFAULT_BANDS = ("blue", "green", "red", "nir", "swir1", "swir2")
 
@@ -22,7 +29,7 @@ class Product:
     fills: tuple[float, ...] = (0,)
     files: str = ""  # matches a whole file name, with the groups `id` (the acquisition), `date` and `code`
     sign: str = ""  # must be found among the names too, where they could be another product's
-    masks: tuple[Layer, ...] = ()  # a download's quality file, under each of its codes
+    masks: tuple[QualityLayer, ...] = ()  # a download's quality file, under each of its codes
     partial: bool = False  # users pick the bands to download, so none is ever missing
     in_order: bool = False  # an export whose bands have no names holds them in this order
     may_be_raised: bool = False  # its values may hold Sentinel-2's offset of 1000
@@ -69,7 +76,7 @@ def _landsat(sensor: str, letters: str, satellites: str, reflective: str, extra:
     def dated(kind: str, version: str) -> str:
         return files(rf"0[{satellites}]_{kind}_\d{{6}}_(?P<date>\d{{8}})_\d{{8}}_{version}")
 
-    def level1(name: str, pattern: str, *masks: Layer) -> Product:
+    def level1(name: str, pattern: str, *masks: QualityLayer) -> Product:
         bands = _bands(f"{reflective} {extra}", "B")
         return Product(f"Landsat {sensor} {name}", bands, landsat_toa, files=pattern, masks=masks)
 
@@ -112,16 +119,16 @@ def _hls(kind: str, bands: Mapping[str, str]) -> Product:
     return Product(f"HLS {kind}", bands, _TEN_THOUSANDTHS, (-9999,), files, masks=(layers.FMASK,))
 
 
-def _sentinel2(level: str, sign: str, mask: Layer) -> Product:
+def _sentinel2(level: str, sign: str, mask: QualityLayer) -> Product:
     files = (  # catalogues that serve single bands drop the identifier from their names
         r"(?:(?:L2A_)?(?P<id>T\d\d[A-Z]{3}_(?P<date>\d{8})T\d{6})_)?"
         r"(?P<code>B\d[\dA]|SCL|MSK_CLASSI_B00)(?:_\d0m)?\.(?:jp2|tiff?)"
     )
     name = f"Sentinel-2 {level}"
-    return Product(name, _MSI, sentinel2.declared, (0, 65535), files, sign, (mask,), may_be_raised=True)
+    return Product(name, _MSI, sentinel2_scalings, (0, 65535), files, sign, (mask,), may_be_raised=True)
 
 
-def _browser(dataset: str, bands: Mapping[str, str], *masks: Layer) -> Product:
+def _browser(dataset: str, bands: Mapping[str, str], *masks: QualityLayer) -> Product:
     identifier = rf"(?P<id>(?:.*(?P<date>\d{{4}}-\d\d-\d\d))?.*{re.escape(dataset)})"  # dated by its last day
     files = rf"{identifier}_(?P<code>[^.]+?)(?:_\(Raw\))?\.tiff?"
     name = f"{dataset.replace('_', ' ')} from Copernicus Browser"
@@ -201,7 +208,7 @@ PRODUCTS = (
         sign=r"QA[126]0|TCI_R|MSK_CLDPRB|MSK_CLASSI_OPAQUE|\dT\d{6}_\d{8}T\d{6}_T\d\d[A-Z]{3}",
         may_be_raised=True,
     ),
-    Product("Sentinel-2", _MSI, sentinel2.UNDECLARED, sign=_IS_MSI, may_be_raised=True),
+    Product("Sentinel-2", _MSI, UNDECLARED, sign=_IS_MSI, may_be_raised=True),
     *_planet(
         "8-band",
         ".*(_8b|green_i)",

@@ -45,7 +45,7 @@ def _as_codes(values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Layer:
+class QualityLayer:
     """A mask if it has `flags`. Neither kind is a default feature."""
 
     word: str  # a pattern in which `_` is any separator or none; once found, the text that it matched
@@ -67,16 +67,16 @@ def _unless_zero(meaning: str) -> Flags:
 
 
 # The "clear" bit of QA_PIXEL is not used: USGS reports it faulty for Landsat 4 to 7.
-QA_PIXEL = Layer("QA_PIXEL", Flags("QA_PIXEL fill, cloud, cirrus and shadow", _bits(0, 1, 2, 3, 4)))
-BQA = Layer("BQA", Flags("BQA fill, cloud, cirrus and shadow", (*_bits(0, 4), 0b11 << 7, 0b11 << 11)))
-EARLY_BQA = Layer("BQA", Flags("BQA fill, cloud and cirrus", (1, 0b11 << 12, 0b11 << 14)))
-PIXEL_QA = Layer("pixel_qa", Flags("pixel_qa fill, cloud and shadow", _bits(0, 3, 5)))
-CFMASK = Layer("cfmask", Flags("cfmask fill, cloud and shadow", codes=(2, 4, 255)))
+QA_PIXEL = QualityLayer("QA_PIXEL", Flags("QA_PIXEL fill, cloud, cirrus and shadow", _bits(0, 1, 2, 3, 4)))
+BQA = QualityLayer("BQA", Flags("BQA fill, cloud, cirrus and shadow", (*_bits(0, 4), 0b11 << 7, 0b11 << 11)))
+EARLY_BQA = QualityLayer("BQA", Flags("BQA fill, cloud and cirrus", (1, 0b11 << 12, 0b11 << 14)))
+PIXEL_QA = QualityLayer("pixel_qa", Flags("pixel_qa fill, cloud and shadow", _bits(0, 3, 5)))
+CFMASK = QualityLayer("cfmask", Flags("cfmask fill, cloud and shadow", codes=(2, 4, 255)))
 # HLS never writes 5, which is water in the Fmask of other archives.
-FMASK = Layer("Fmask", Flags("Fmask cloud, its surroundings and shadow", _bits(1, 2, 3), clear=(5,)))
-SCL = Layer("SCL", Flags("SCL fill, defects, cloud, cirrus and shadow", codes=(0, 1, 3, 8, 9, 10)))
-CLASSI = Layer("MSK_CLASSI_B00", Flags("MSK_CLASSI cloud and cirrus", codes=(1,)), indexes=(1, 2))
-CLM = Layer("CLM", _unless_zero("CLM cloud and shadow"))
+FMASK = QualityLayer("Fmask", Flags("Fmask cloud, its surroundings and shadow", _bits(1, 2, 3), clear=(5,)))
+SCL = QualityLayer("SCL", Flags("SCL fill, defects, cloud, cirrus and shadow", codes=(0, 1, 3, 8, 9, 10)))
+CLASSI = QualityLayer("MSK_CLASSI_B00", Flags("MSK_CLASSI cloud and cirrus", codes=(1,)), indexes=(1, 2))
+CLM = QualityLayer("CLM", _unless_zero("CLM cloud and shadow"))
 
 # Cloud states 1 and 2 are cloudy and mixed; 3 is "not set, assumed clear".
 _MODIS_STATE = Flags("state cloud, cirrus and shadow", (*_bits(2, 10), 0b11 << 8), fields=((3, 1), (3, 2)))
@@ -107,32 +107,38 @@ LAYERS = (
     QA_PIXEL,
     PIXEL_QA,
     BQA,
-    Layer("cfmask_conf"),
+    QualityLayer("cfmask_conf"),
     CFMASK,
     FMASK,
     # Sentinel-2 as from ESA, SNAP, Earth Engine, Theia and Sentinel Hub
-    Layer("scene_classification_map"),  # Copernicus Browser's coloured picture of SCL
-    Layer("scl_(nodata|saturated|dark|cloud|(not_)?vegetat(ed|ion)|water|unclassified|thin|snow)"),  # SNAP's
+    QualityLayer("scene_classification_map"),  # Copernicus Browser's coloured picture of SCL
+    QualityLayer(
+        "scl_(nodata|saturated|dark|cloud|(not_)?vegetat(ed|ion)|water|unclassified|thin|snow)"
+    ),  # SNAP's
     replace(SCL, word="SCL|(quality_)?scene_classification"),
     CLASSI,
-    Layer("QA60", Flags("QA60 cloud and cirrus", _bits(10, 11))),
-    Layer("MSK_CLASSI_(OPAQUE|CIRRUS)|(B_)?(opaque|cirrus)_clouds", _unless_zero("opaque cloud and cirrus")),
-    Layer(
+    QualityLayer("QA60", Flags("QA60 cloud and cirrus", _bits(10, 11))),
+    QualityLayer(
+        "MSK_CLASSI_(OPAQUE|CIRRUS)|(B_)?(opaque|cirrus)_clouds", _unless_zero("opaque cloud and cirrus")
+    ),
+    QualityLayer(
         "MSK_CLDPRB|CLD(?=.\\d0m)|(quality_)?cloud_confidence",
         Flags("cloud probability over 50%", usable=(0, 50)),
     ),
-    Layer("cs_cdf|^cs$", Flags("Cloud Score+ under 0.6", usable=(0.6, float("inf")))),
+    QualityLayer("cs_cdf|^cs$", Flags("Cloud Score+ under 0.6", usable=(0.6, float("inf")))),
     CLM,
-    Layer("^dataMask", Flags("dataMask", codes=(0,))),
+    QualityLayer("^dataMask", Flags("dataMask", codes=(0,))),
     # PlanetScope
-    Layer("udm2", Flags("udm2 cloud, haze and shadow", codes=(1,)), indexes=(3, 4, 5, 6)),
-    Layer("(DN_)?udm1?", _unless_zero("udm fill, cloud and defects")),
+    QualityLayer("udm2", Flags("udm2 cloud, haze and shadow", codes=(1,)), indexes=(3, 4, 5, 6)),
+    QualityLayer("(DN_)?udm1?", _unless_zero("udm fill, cloud and defects")),
     # MODIS, and VIIRS, whose reliability has other ranks
-    Layer("(VNP|VJ1)13.*pixel_reliability"),
-    Layer("pixel_reliability|Summary_QA", Flags("pixel reliability fill and cloud", codes=(-1, 3, 255))),
-    Layer("VI_Quality|Detailed_QA", Flags("VI quality cloud and fill", _bits(1))),
-    Layer("(sur_refl_)?state_(250m|500m|1km)|sur_refl_state|State_QA", _MODIS_STATE),
-    *map(Layer, _ANCILLARY),
+    QualityLayer("(VNP|VJ1)13.*pixel_reliability"),
+    QualityLayer(
+        "pixel_reliability|Summary_QA", Flags("pixel reliability fill and cloud", codes=(-1, 3, 255))
+    ),
+    QualityLayer("VI_Quality|Detailed_QA", Flags("VI quality cloud and fill", _bits(1))),
+    QualityLayer("(sur_refl_)?state_(250m|500m|1km)|sur_refl_state|State_QA", _MODIS_STATE),
+    *map(QualityLayer, _ANCILLARY),
 )
 
 # In ndvi_scl_masked or scl_applied_B04 the word tells what was done to an image.
@@ -142,7 +148,7 @@ _PROCESSED = re.compile(
 
 
 @lru_cache(4096)
-def layer_of(name: str) -> Layer | None:
+def layer_of(name: str) -> QualityLayer | None:
     """What a file's stem, a band's description or a variable's name stands for; None for imagery."""
     for layer in LAYERS:
         if found := _pattern(layer.word).search(name):

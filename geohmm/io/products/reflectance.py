@@ -1,22 +1,96 @@
-"""Bring what is recognised to reflectance, checking names and metadata against a sample of the pixels."""
+"""Recognise exports by their band names, and bring every product to reflectance."""
 
 import logging
 import math
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from functools import cache
+from itertools import product as combinations
 
 import numpy as np
 from rasterio.io import DatasetReader
 
 from geohmm.errors import GeohmmError
-from geohmm.io.products import sentinel2
-from geohmm.io.products.catalogue import DOWNLOADS, Product
-from geohmm.io.products.exports import exports_among
+from geohmm.io.products.catalogue import DOWNLOADS, EXPORTS, Product
 from geohmm.io.products.granule import Band, Granule
-from geohmm.io.products.scaling import UNSCALED, Scaling
-from geohmm.io.raster.fetch import in_threads
+from geohmm.io.products.scaling import (
+    SENTINEL2_SCALE,
+    UNSCALED,
+    Scaling,
+    is_as_delivered,
+    offset_shown,
+)
+from geohmm.io.raster.fetch import file_name, in_threads, natural_order
 from geohmm.io.raster.file import Raster
+
+
+def exports_among(granules: Sequence[Granule]) -> dict[int, tuple[Product, Granule]]:
+    """By position, each export's product and its renamed granule.
+
+    A date that shows no sign, for want of a band or a quality layer, follows those that share its bands.
+    """
+    signed = {at: _signed(granule) for at, granule in enumerate(granules) if not granule.product}
+    peers: dict[frozenset[str], dict[str, Product]] = defaultdict(dict)
+    for at, product in signed.items():
+        if product:
+            peers[frozenset(granules[at].variables)][product.name] = product
+    found = {}
+    for at, product in signed.items():
+        granule = granules[at]
+        own = {name for name in granule.variables if name and not name.isdigit()}
+        others = {name: one for bands, rows in peers.items() if own & bands for name, one in rows.items()}
+        product = product or (next(iter(others.values())) if len(others) == 1 else None)
+        if product and (names := _common_names(granule, product)):
+            bands = (band.called(names[n]) if n in names else band for n, band in enumerate(granule.bands))
+            found[at] = product, replace(granule, bands=tuple(bands), product=product.name)
+    return found
+
+
+def _signed(granule: Granule) -> Product | None:
+    """The first export that has the granule's bands, and whose sign is among its names."""
+    own = sorted((band.naming.name for band in granule.bands), key=natural_order)
+    layers = [flag.name for flag in granule.flags if flag.name]
+    if not layers and len(own) > 1 and [n.upper() for n in own] == [f"B{n + 1}" for n in range(len(own))]:
+        return None  # these count the bands of any stack
+    aliases = [alias for band in granule.bands for alias in band.naming.aliases]
+    text = " ".join([*own, *layers, *aliases, file_name(granule.name)])
+    fitting = (product for product in EXPORTS if re.search(product.sign, text, re.IGNORECASE))
+    return next((product for product in fitting if _common_names(granule, product)), None)
+
+
+def _common_names(granule: Granule, product: Product) -> dict[int, str]:
+    """Common names by band position; empty if two bands would get the same, as B4_min and B4_max would."""
+    images = {at: band for at, band in enumerate(granule.bands) if band.naming.default}
+    unnamed = all(band.naming.name.isdigit() or not band.naming.name for band in images.values())
+    if product.in_order and unnamed and len(images) == len(product.bands):
+        return dict(zip(images, product.bands, strict=True))
+    names = {at: name for at, band in images.items() if (name := _common_name(band, product))}
+    if "nir" not in names.values():
+        names = {at: "nir" if name == "nir08" else name for at, name in names.items()}
+    others = [band.naming.name for at, band in enumerate(granule.bands) if at not in names]
+    return names if len({*names.values(), *others}) == len(names) + len(set(others)) else {}
+
+
+def _common_name(band: Band, product: Product) -> str | None:
+    """The band's own name is a common name or a code, or else one of its names holds exactly one code."""
+    for name, code in product.bands.items():
+        if band.naming.name.lower() == name or _pattern(code).fullmatch(band.naming.name):
+            return name
+    for label in (band.naming.name, *band.naming.aliases):
+        found = [name for name, code in product.bands.items() if _pattern(code).search(label)]
+        if found:
+            return found[0] if len(found) == 1 else None
+    return None
+
+
+@cache
+def _pattern(code: str) -> re.Pattern[str]:
+    """B4 and B04 are one code, as a word of its own."""
+    either = re.sub(r"^B0?(?=\d)", "B0?", code)
+    return re.compile(rf"(?<![a-z\d])(?:{either})(?![a-z\d])", re.IGNORECASE)
+
 
 _SIDE = 128
 _CENTRE, _THIRDS = (0.4,), (0.0, 0.5, 1.0)  # 0.4 keeps the window off the corner where four blocks meet
@@ -31,7 +105,9 @@ def sample_of(bands: Mapping[str, Band], *, wide: bool) -> dict[str, np.ndarray]
     shape = np.array(next(iter(bands.values())).opened.grid.shape)
     if len(parts) < len(bands):
         size = np.minimum(_SIDE / shape, 1)  # as a share of the scene, which bands of any resolution have
-        starts = {tuple(np.array(at) * (1 - size)) for at in product(_THIRDS if wide else _CENTRE, repeat=2)}
+        starts = {
+            tuple(np.array(at) * (1 - size)) for at in combinations(_THIRDS if wide else _CENTRE, repeat=2)
+        }
         parts = {
             name: [_window(band, np.array(start), size) for start in sorted(starts)]
             for name, band in bands.items()
@@ -179,7 +255,7 @@ def _with_true_offsets(dates: list[Granule], product: Product) -> list[Granule]:
         if any(math.isnan(band.offset) for band in date.bands):
             if shown:
                 nearest = min(shown, key=lambda other: (_days_apart(date, dates[other]), abs(other - at)))
-                date = _scaled(date, product, (sentinel2.SCALE, shown[nearest]))
+                date = _scaled(date, product, (SENTINEL2_SCALE, shown[nearest]))
             elif product.files:
                 raise GeohmmError(
                     f"neither metadata nor pixels tell whether the values of {date.name} hold Sentinel-2's "
@@ -199,19 +275,19 @@ def _with_offset_shown(date: Granule, product: Product) -> tuple[Granule, float 
     file = first.opened if product.files and isinstance(first.opened, Raster) else None
     tags = (file.scales[first.index - 1], file.offsets[first.index - 1]) if file else UNSCALED
     if tags != UNSCALED:
-        tags = (sentinel2.SCALE, tags[1] * sentinel2.SCALE) if tags[0] == 1 else tags  # -1000 alone
+        tags = (SENTINEL2_SCALE, tags[1] * SENTINEL2_SCALE) if tags[0] == 1 else tags  # -1000 alone
         date = _scaled(date, product, tags)
         first = replace(first, scale=tags[0], offset=tags[1])
-    if not sentinel2.is_as_delivered(first.scale, first.offset):
+    if not is_as_delivered(first.scale, first.offset):
         return date, None
     stated, glance = first.offset, sample_of(probes, wide=False)
     if np.fmax.reduce(np.concatenate(list(glance.values()))) < 10 and np.dtype(first.dtype).kind == "f":
         return _scaled(date, product, UNSCALED), None  # converted already
-    shown = sentinel2.offset_shown(glance)
+    shown = offset_shown(glance)
     if not math.isnan(stated) and (shown is None or math.isclose(shown, stated, abs_tol=0.01)):
         return date, None
     # Haze can lift the red of a whole window, but hardly the shortwave infrared.
-    shown = sentinel2.offset_shown(sample_of(_probes(date, product, "red", "nir", "swir2"), wide=True))
+    shown = offset_shown(sample_of(_probes(date, product, "red", "nir", "swir2"), wide=True))
     if shown is None or math.isclose(shown, stated, abs_tol=0.01):
         return date, None
     if not math.isnan(stated):
@@ -219,7 +295,7 @@ def _with_offset_shown(date: Granule, product: Product) -> tuple[Granule, float 
             "%s declares an offset of %g, but its darkest pixels show %g, which is used.",
             date.name, stated, shown,
         )  # fmt: skip
-    return _scaled(date, product, (sentinel2.SCALE, shown)), shown if math.isnan(stated) else None
+    return _scaled(date, product, (SENTINEL2_SCALE, shown)), shown if math.isnan(stated) else None
 
 
 def _days_apart(one: Granule, other: Granule) -> int:

@@ -1,12 +1,19 @@
-"""Scale and offset to reflectance, from a product's own metadata."""
+"""Scale and offset to reflectance, from a product's own metadata.
 
+From processing baseline 04.00 on, stored values are 10,000 x reflectance + 1000. Some catalogues take the
+1000 off again, and their metadata do not always say so.
+"""
+
+import json
 import logging
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -91,3 +98,125 @@ def _toa_scaling(fields: dict[str, str], band: str, identifier: str) -> Scaling:
     scale, offset = (float(fields[f"{quantity}_{part}_BAND_{band}"]) for part in ("MULT", "ADD"))
     factor /= sun if sun > 0 else 1  # a night scene
     return scale * factor, offset * factor
+
+
+SENTINEL2_SCALE = 1e-4
+RAISED = -0.1  # the offset of values that hold the 1000
+UNDECLARED = (SENTINEL2_SCALE, math.nan)
+
+_BAND_IDS = "B01 B02 B03 B04 B05 B06 B07 B08 B8A B09 B10 B11 B12".split()  # noqa: SIM905
+_FIRST_RAISED_BASELINE = 400
+_BASELINE_FIELDS = ("s2:processing_baseline", "processing:version")
+
+
+def sentinel2_scalings(delivery: Delivery, paths: Mapping[str, str]) -> dict[str, Scaling]:
+    """By the STAC item, the product's XML or the baseline, whichever is the first to say."""
+    item = delivery.item or next(_items_beside(delivery, paths), {})
+    found = _from_item(item, paths) or _from_product_xml(delivery)
+    if found:
+        return {code: found.get(code, next(iter(found.values()))) for code in paths}
+    return dict.fromkeys(paths, _from_baseline(delivery, item))
+
+
+def is_as_delivered(scale: float, offset: float) -> bool:
+    """Whether a scaling is ESA's, with or without the offset, rather than a user's own."""
+    return bool(np.isclose(scale, SENTINEL2_SCALE) and np.isclose(np.nan_to_num(offset), (0, RAISED)).any())
+
+
+def asset_scalings(item: Mapping[str, Any], asset: Mapping[str, Any]) -> list[Scaling | None]:
+    """As `stac_scalings`, but Earth Search keeps an asset's offset when it has taken it off the values."""
+    applied = item.get("properties", {}).get("earthsearch:boa_offset_applied")
+    return [(SENTINEL2_SCALE, 0.0) if applied else scaling for scaling in stac_scalings(asset)]
+
+
+def baseline_of(item: Mapping[str, Any]) -> str:
+    """As in 05.10; empty if the item does not say."""
+    stated = (str(item.get("properties", {}).get(field)) for field in _BASELINE_FIELDS)
+    return next((text for text in stated if re.fullmatch(r"\d\d\.\d\d", text)), "")
+
+
+def scaling_by_name(text: str) -> Scaling | None:
+    """The names of products and tiles hold the baseline, as N0400 or N04.00."""
+    found = re.search(r"_N(\d\d)\.?(\d\d)(?!\d)", text)
+    return (
+        (SENTINEL2_SCALE, RAISED * (int(found[1] + found[2]) >= _FIRST_RAISED_BASELINE) + 0.0)
+        if found
+        else None
+    )
+
+
+def offset_shown(sample: Mapping[str, np.ndarray]) -> float | None:
+    """The offset that stored values show, or None if they fit both. Bands are by name, with NaN at gaps.
+
+    Reflectance is hardly ever below -0.02. That of leaves in the red and of water in the near infrared is
+    between 0 and 0.06, so their stored values lie either under 1000 or a little over it.
+    """
+    bands = [values[np.isfinite(values)] for values in sample.values() if np.isfinite(values).sum() >= 100]
+    if any((band < 500).mean() > 0.01 or (band < 800).mean() > 0.1 for band in bands):
+        return 0.0
+    if not bands or not {"red", "nir"} <= set(sample):
+        return None
+    red, nir = sample["red"], sample["nir"]
+    enough = max(0.01 * np.isfinite(red + nir).sum(), 30)
+    leaves, water = red[nir - red > 2500], nir[nir < red]
+    if len(leaves) >= enough and np.median(leaves) < 900:
+        return 0.0
+    darkest = np.concatenate([leaves, water])
+    if (darkest < 1600).sum() >= enough and all((band < 900).mean() < 0.005 for band in bands):
+        return RAISED
+    return None
+
+
+def _items_beside(delivery: Delivery, paths: Mapping[str, str]) -> Iterator[Mapping[str, Any]]:
+    """Items that list one of these band files. Other dates' items and other JSON files lie there too."""
+    stems = {_stem(path) for path in paths.values()}
+    for path in delivery.named(r".*\.(geo)?json"):
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            item = json.loads(metadata_text(path))
+            assets = item.get("assets", {})
+            names = {name for key, asset in assets.items() for name in (key, _stem(asset["href"]))}
+            if stems & names or (item["properties"] and not (assets and delivery.identifier)):
+                yield item
+
+
+def _stem(path: str) -> str:
+    return file_name(path).rpartition(".")[0]
+
+
+def _from_item(item: Mapping[str, Any], paths: Mapping[str, str]) -> dict[str, Scaling]:
+    if applied := asset_scalings(item, {})[0]:
+        return dict.fromkeys(paths, applied)
+    return {
+        code[0]: scaling
+        for asset in item.get("assets", {}).values()
+        if (code := re.search(r"B\d[\dA](?=(_\d0m)?$)", _stem(asset["href"])))
+        and (scaling := stac_scalings(asset)[0])
+    }
+
+
+def _from_product_xml(delivery: Delivery) -> dict[str, Scaling]:
+    """An item's baseline says the same, and spares a request."""
+    if delivery.item and baseline_of(delivery.item):
+        return {}
+    for path in delivery.named(r"(MTD_MSIL..|product_metadata)\.xml"):
+        try:
+            root = ElementTree.fromstring(metadata_text(path))
+            tags = ("BOA_QUANTIFICATION_VALUE", "L2A_BOA_QUANTIFICATION_VALUE", "QUANTIFICATION_VALUE")
+            unit = float(next((text for tag in tags if (text := root.findtext(f".//{tag}"))), 10000))
+            offsets = {
+                _BAND_IDS[int(element.attrib["band_id"])]: float(element.text or "")
+                for element in (*root.iter("BOA_ADD_OFFSET"), *root.iter("RADIO_ADD_OFFSET"))
+            }
+            return {code: (1 / unit, offsets.get(code, 0) / unit) for code in _BAND_IDS}
+        except (ElementTree.ParseError, ValueError, LookupError, ZeroDivisionError) as error:
+            raise GeohmmError(f"cannot read {path} ({error}); fetch it again") from error
+    return {}
+
+
+def _from_baseline(delivery: Delivery, item: Mapping[str, Any]) -> Scaling:
+    def texts() -> Iterator[str]:
+        yield f"_N{baseline_of(item)} {item.get('id')} {item.get('properties', {}).get('s2:product_uri')}"
+        yield from map(metadata_text, delivery.named(r"(MTD_TL|(granule_)?metadata)\.xml|productInfo\.json"))
+        yield delivery.name
+
+    return next(filter(None, map(scaling_by_name, texts())), UNDECLARED)

@@ -15,13 +15,19 @@ from geohmm.errors import GeohmmError
 from geohmm.io.products.acquisitions import Acquisition, acquisitions_in, identifier_in
 from geohmm.io.products.granule import Band, FlagBand, Granule, Naming
 from geohmm.io.products.quality_layers import layer_of
-from geohmm.io.products.scaling import UNSCALED, Delivery, Scaling
-from geohmm.io.products.sentinel2 import asset_scalings, baseline_of
+from geohmm.io.products.scaling import UNSCALED, Delivery, Scaling, asset_scalings, baseline_of
 from geohmm.io.raster.align import parse_bounds
-from geohmm.io.raster.archives import contents
-from geohmm.io.raster.fetch import file_name, in_threads, is_web, metadata_text, unreachable, web_client
+from geohmm.io.raster.fetch import (
+    contents,
+    file_name,
+    in_threads,
+    is_web,
+    metadata_text,
+    unreachable,
+    web_client,
+)
 from geohmm.io.raster.file import Raster
-from geohmm.io.raster.gdal import Settings, is_remote, is_virtual
+from geohmm.io.raster.gdal import GdalSettings, is_remote, is_virtual
 from geohmm.io.vector.read import is_vector, read_features
 
 if TYPE_CHECKING:
@@ -33,7 +39,7 @@ _AZURE = re.compile(r"https://\w+\.blob\.core\.windows\.net/")
 
 def readable(href: str, public_containers: set[str]) -> str:
     """An asset's address, signed if need be. `public_containers` collects Azure's that need no signature."""
-    if href.startswith("s3://eodata/") and "AWS_S3_ENDPOINT" not in Settings.current().travelling:
+    if href.startswith("s3://eodata/") and "AWS_S3_ENDPOINT" not in GdalSettings.current().travelling:
         raise GeohmmError(
             "Copernicus has its own S3 service; set AWS_S3_ENDPOINT=eodata.dataspace.copernicus.eu, "
             "AWS_VIRTUAL_HOSTING=FALSE, and your keys as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"

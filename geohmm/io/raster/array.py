@@ -1,14 +1,18 @@
-"""An xarray variable that is read like a raster file, with every layer of its other dimensions as a band."""
+"""Read xarray variables like raster files, and show readers as Dask arrays."""
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
+from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+from xml.etree import ElementTree
 
 import dask.array as da
 import numpy as np
@@ -17,7 +21,10 @@ import xarray as xr
 from geohmm.compute.cache import DISK, Block, cache
 from geohmm.errors import GeohmmError
 from geohmm.io.blocks import BlockKey, assemble
-from geohmm.io.raster.grid import Grid
+from geohmm.io.raster.fetch import natural_order
+from geohmm.io.raster.file import is_zarr
+from geohmm.io.raster.grid import Grid, spatial_dims
+from geohmm.io.reader import Reader
 from geohmm.window import Window
 
 LARGE = 96 * 2**20  # bytes
@@ -167,3 +174,107 @@ class ArrayRaster:
         spans = [slice(at[0], at[-1] + 1) if at[-1] - at[0] < len(at) else at for at in kept]
         part = self.data.isel({**dict(zip(leading, spans, strict=True)), y: rows, x: cols})
         return part, np.ravel_multi_index(within, [len(at) for at in kept]).tolist()
+
+
+_CHUNK_SIDE = 2048
+_CHUNK_BYTES = 64 * 2**20
+
+_makers: WeakValueDictionary[tuple[str, int], Any] = WeakValueDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class _Sliceable:
+    """A reader indexed like an array. Dask folds slicing into the read, so a small slice reads little."""
+
+    reader: Reader
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    ndim = 3
+
+    def __getitem__(self, key: tuple[Any, ...]) -> np.ndarray:
+        bands, *spatial = (*key, slice(None), slice(None))[:3]
+        wanted = [np.arange(size)[index] for index, size in zip(spatial, self.shape[1:], strict=True)]
+        if any(index.size == 0 for index in wanted):
+            return np.broadcast_to(self.dtype.type(0), self.shape)[key].copy()
+        rows, cols = (slice(int(index.min()), int(index.max()) + 1) for index in wanted)
+        within = (slice(None, None, index.step) if isinstance(index, slice) else 0 for index in spatial)
+        return self.reader.read(Window.at(rows, cols))[(bands, *within)]
+
+
+def lazy_array(reader: Reader, name: str) -> da.Array:
+    """All bands in each chunk, and whole blocks of the file where they are small enough."""
+    source = _Sliceable(reader, reader.shape, reader.dtype)
+    chunks = chunks_for(reader.shape, reader.dtype, reader.block.shape)
+    meta = np.empty((0, 0, 0), reader.dtype)
+    return registered(da.from_array(source, chunks, name=name, asarray=False, fancy=False, meta=meta), source)
+
+
+def registered(array: da.Array, maker: Any) -> da.Array:
+    """Note the `maker` of an array's chunks. The array's graph keeps it alive."""
+    _makers[_key(array)] = maker
+    return array
+
+
+def maker_of(array: Any) -> Any:
+    """What was `registered` for an array; None after any operation on it."""
+    return _makers.get(_key(array)) if isinstance(array, da.Array) else None
+
+
+def reader_of(array: Any) -> Any:
+    """The reader behind an array that `lazy_array` made, or None."""
+    return maker.reader if isinstance(maker := maker_of(array), _Sliceable) else None
+
+
+def _key(array: da.Array) -> tuple[str, int]:
+    """A persisted array has the same name, but another layer."""
+    return array.name, id(array.dask.layers.get(array.name))
+
+
+def chunks_for(
+    shape: tuple[int, ...], dtype: np.dtype, block: tuple[int, int] = (1, 1)
+) -> tuple[int, int, int]:
+    """Chunks (band, y, x) of 64 MB at most."""
+    pixels = min(_CHUNK_SIDE**2, _CHUNK_BYTES // (shape[0] * dtype.itemsize))
+    if block[0] * block[1] > pixels:
+        block = (1, 1)
+    cols = min(max(math.isqrt(pixels) // block[1], 1) * block[1], shape[2])
+    return shape[0], max(min(pixels // cols, _CHUNK_SIDE) // block[0], 1) * block[0], cols
+
+
+def is_dataset(path: str) -> bool:
+    return is_zarr(path) or (Path(path).suffix.lower() in (".nc", ".nc4") and Path(path).is_file())
+
+
+def open_dataset(path: str) -> xr.Dataset:
+    """Stored values, read when they are indexed."""
+    options = {"mask_and_scale": False, "decode_coords": "all", "decode_times": False, "cache": False}
+    try:
+        if is_zarr(path):
+            dataset = xr.open_dataset(path, engine="zarr", consolidated=False, **options)  # type: ignore[arg-type]
+            names = sorted(map(str, dataset.data_vars), key=natural_order)  # a store lists them in any order
+            dataset = dataset[names]
+            if (sidecar := Path(path, "pam.aux.xml")).exists():  # where GDAL puts the CRS of several bands
+                dataset.attrs["_CRS"] = ElementTree.parse(sidecar).findtext(".//SRS")
+        else:
+            dataset = xr.open_dataset(Path(path).absolute(), **options)  # type: ignore[arg-type]
+    except (OSError, ValueError, LookupError, TypeError, ImportError, SyntaxError) as error:
+        remedy = (
+            "it must be a group as xarray writes them"
+            if is_zarr(path)
+            else "if it is truncated, fetch it again"
+        )
+        raise GeohmmError(f"cannot read {path} ({str(error).splitlines()[0]}); {remedy}") from None
+    for name, time in dataset.coords.items():
+        with suppress(ValueError, ImportError, OverflowError):  # times such as "months since" still sort
+            if "since" in str(time.attrs.get("units")):
+                dataset = dataset.assign_coords(
+                    {name: xr.coders.CFDatetimeCoder().decode(time.variable).load()}
+                )
+    return dataset
+
+
+def north_up(dataset: xr.Dataset, image: xr.DataArray) -> xr.Dataset:
+    """NetCDF files often start in the south, and GDAL shows them the other way up."""
+    y = spatial_dims(image)[0]
+    rises = y in dataset.coords and dataset[y].dtype.kind in "iuf" and dataset[y][0] < dataset[y][-1]
+    return dataset.isel({y: slice(None, None, -1)}) if rises else dataset

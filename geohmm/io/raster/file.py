@@ -1,12 +1,15 @@
 """What one raster file holds: its grid, its bands and how it marks gaps."""
 
+import io
 import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
+from typing import Any
 
+import cloudpickle
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
@@ -16,9 +19,10 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window as RasterioWindow
 
 from geohmm.compute.cache import DISK, Block, cache
+from geohmm.compute.store import StoredBytes
 from geohmm.errors import GeohmmError
 from geohmm.io.blocks import BlockKey, assemble
-from geohmm.io.raster.gdal import File, is_remote, is_virtual, local_path, stamp
+from geohmm.io.raster.gdal import GdalFile, is_remote, is_virtual, local_path, stamp
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.one_strip import OneStrip
 from geohmm.window import Window
@@ -38,7 +42,7 @@ _WORTH_KEEPING = 256**2, 4096**2  # pixels in a block
 class Raster:
     """A file's description. Tuples have one entry a band."""
 
-    file: File
+    file: GdalFile
     grid: Grid
     block_shape: tuple[int, int]
     dtypes: tuple[str, ...]
@@ -61,7 +65,7 @@ class Raster:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Raster":
-        file = File.at(absolute(os.fspath(path)))
+        file = GdalFile.at(absolute(os.fspath(path)))
         # A sidecar may have changed while the file did not, and an idle handle would not know.
         return file.use(lambda dataset: _describe(file, dataset), shared=False)
 
@@ -113,7 +117,7 @@ def absolute(path: str) -> str:
     )
 
 
-def _describe(file: File, dataset: DatasetReader) -> Raster:
+def _describe(file: GdalFile, dataset: DatasetReader) -> Raster:
     if any("complex" in dtype for dtype in dataset.dtypes):
         raise GeohmmError(f"{file} holds complex values; convert them to amplitude or intensity first")
     files = tuple(dict.fromkeys(str(local) for name in _files(dataset) if (local := local_path(name))))
@@ -156,7 +160,7 @@ def _files(dataset: DatasetReader, depth: int = _NESTING) -> list[str]:
     for name in files[1:] if dataset.driver == "VRT" and depth else ():
         if name.lower().endswith(".vrt") and not is_remote(name):
             with suppress(GeohmmError):
-                files += File.at(name).use(lambda source: _files(source, depth - 1), shared=False)
+                files += GdalFile.at(name).use(lambda source: _files(source, depth - 1), shared=False)
     return files
 
 
@@ -197,7 +201,7 @@ def _block_shape(dataset: DatasetReader, depth: int = 3) -> tuple[int, int]:
         sources = [name for name in dataset.files if not name.startswith(dataset.name)]
         # A source that cannot be opened is reported when its pixels are read.
         with suppress(GeohmmError, IndexError):
-            return File.at(sources[0]).use(lambda source: _block_shape(source, depth - 1), shared=False)
+            return GdalFile.at(sources[0]).use(lambda source: _block_shape(source, depth - 1), shared=False)
     return dataset.block_shapes[0] if dataset.count else dataset.shape
 
 
@@ -211,7 +215,7 @@ def _grid_of(dataset: DatasetReader) -> Grid:
     return grid
 
 
-def _remote_stamp(file: File, dataset: DatasetReader) -> list[str | None]:
+def _remote_stamp(file: GdalFile, dataset: DatasetReader) -> list[str | None]:
     """Where a TIFF's last block lies, which moves with nearly any change to compressed pixels."""
     if not is_remote(file.path) or dataset.driver != "GTiff" or not dataset.count:
         return []
@@ -228,7 +232,7 @@ def _subdatasets(dataset: DatasetReader) -> tuple[str, ...]:
     return tuple(name for key, name in tags.items() if key.endswith("_NAME"))
 
 
-def _check_length(file: File, dataset: DatasetReader) -> None:
+def _check_length(file: GdalFile, dataset: DatasetReader) -> None:
     """GDAL reads the missing end of an ENVI file as zeros."""
     if dataset.driver != "ENVI" or not Path(file.path).is_file():
         return
@@ -236,3 +240,53 @@ def _check_length(file: File, dataset: DatasetReader) -> None:
     compressed = dataset.tags(ns="ENVI").get("file_compression") == "1"
     if not compressed and Path(file.path).stat().st_size < needed:
         raise GeohmmError(f"cannot read {file}: it is shorter than its header says; fetch it again")
+
+
+_LONGEST_PATH = 1024
+
+
+def files_behind(source: Any) -> list[str]:
+    """Files and Zarr stores behind a path, a Dask array or an xarray object, with the sources of any VRT."""
+    search = _Search()
+    if isinstance(source, xr.DataArray | xr.Dataset):
+        parts = [source, *source.coords.values(), *getattr(source, "data_vars", {}).values()]
+        search.dump([part.encoding.get("source") for part in parts])
+        source = [part.variable.to_base_variable() for part in parts if isinstance(part, xr.DataArray)]
+    with suppress(TypeError, ValueError, cloudpickle.pickle.PicklingError):  # it runs in this process only
+        search.dump(source)
+    found = [path for name in search.names if (path := local_path(name)) and _is_data(path)]
+    files = [path.absolute().as_posix() for path in found]
+    for path in (path for path in found if path.suffix.lower() == ".vrt"):
+        with suppress(GeohmmError):
+            files += Raster.open(path).files
+    return list(dict.fromkeys(files))
+
+
+def is_zarr(source: object) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return False
+    markers = (Path(source, name) for name in ("zarr.json", ".zgroup"))
+    return Path(source).suffix.lower() == ".zarr" or any(map(os.path.exists, markers))
+
+
+def _is_data(path: Path) -> bool:
+    return os.path.isfile(path) or (os.path.isdir(path) and is_zarr(path))  # noqa: PTH112, PTH113
+
+
+class _Search(cloudpickle.Pickler):
+    """Arithmetic drops an array's `encoding`, but whatever reads it must still hold the path.
+
+    Pickling is the one public way to visit all that an object holds. The bytes are thrown away.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(io.BytesIO())
+        self.names: dict[str, None] = {}
+
+    def persistent_id(self, item: Any) -> int | None:
+        if isinstance(item, str | os.PathLike):
+            name = str(item)
+            if len(name) < _LONGEST_PATH and ("." in name or "/" in name) and not name.endswith(".py"):
+                self.names[name] = None
+            return 0
+        return 0 if isinstance(item, np.ndarray | bytes | StoredBytes | type) else None

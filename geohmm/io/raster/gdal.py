@@ -46,7 +46,7 @@ _FROM_ENVIRONMENT = re.compile(
     r"|AWS_(REGION|DEFAULT_REGION|S3_ENDPOINT|HTTPS|VIRTUAL_HOSTING|REQUEST_PAYER)"
 )
 _NOT_PER_FILE = ("GDAL_NUM_THREADS", "GDAL_CACHEMAX", "RASTERIO_ENV")
-# Settings that name this machine's files, folders or proxy.
+# GdalSettings that name this machine's files, folders or proxy.
 _MACHINE_BOUND = re.compile(r"(FILE|PATH|TMPDIR|_DATA|_LOG|BUNDLE|COOKIEJAR)$|_SSL(CERT|KEY)|KEYPASS|PROXY")
 _CREDENTIAL = re.compile(r"KEY|SECRET|TOKEN|PASSW|PWD|BEARER|HEADERS|COOKIE|_SAS|CONNECTION_STRING")
 
@@ -57,14 +57,14 @@ def gdal_env() -> rasterio.Env:
 
 
 @dataclass(frozen=True)
-class Settings:
+class GdalSettings:
     """The user's settings. Pickling, which takes them to a worker, leaves the machine-bound ones behind."""
 
     travelling: dict[str, Any]
     machine_bound: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def current(cls) -> "Settings":
+    def current(cls) -> "GdalSettings":
         """Collect the settings of the environment and of an enclosing `rasterio.Env`.
 
         A credential whose value is in the environment stays on this machine, even if rasterio has copied it.
@@ -79,9 +79,9 @@ class Settings:
         return settings
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Settings, (self.travelling,)
+        return GdalSettings, (self.travelling,)
 
-    def __deepcopy__(self, _memo: object) -> "Settings":
+    def __deepcopy__(self, _memo: object) -> "GdalSettings":
         return self  # or xarray's copies would go through `__reduce__`
 
     def options(self, *, remote: bool) -> dict[str, Any]:
@@ -253,17 +253,17 @@ def stamp(path: str) -> tuple[int, int] | None:
 
 
 @dataclass(frozen=True)
-class File:
+class GdalFile:
     """A raster that any thread or worker can open, with the settings of the process that named it."""
 
     path: str = field(repr=False)
     version: object  # changes when the contents do
-    settings: Settings = field(compare=False, repr=False)
+    settings: GdalSettings = field(compare=False, repr=False)
     stays_open: bool = field(default=True, compare=False)
 
     @classmethod
-    def at(cls, path: str) -> "File":
-        file = cls(path, stamp(path), Settings.current(), keeps_handles.get())
+    def at(cls, path: str) -> "GdalFile":
+        file = cls(path, stamp(path), GdalSettings.current(), keeps_handles.get())
         return file._with_remote_sidecars() if is_remote(path) else file
 
     def __dask_tokenize__(self) -> object:
@@ -299,7 +299,7 @@ class File:
         # Not chained: GDAL's errors hold the whole URL, and a worker cannot pickle them.
         raise GeohmmError(explanation)
 
-    def _with_remote_sidecars(self) -> "File":
+    def _with_remote_sidecars(self) -> "GdalFile":
         """Let GDAL look for sidecars. That takes dozens of requests, so a scene's TIFF must have a .msk."""
         if "?" in self.path or _LISTING in self.settings.travelling:  # a signature is for one file
             return self

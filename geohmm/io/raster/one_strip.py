@@ -17,7 +17,7 @@ from rasterio.windows import Window as RasterioWindow
 from geohmm.compute.cache import DISK, Block, cache
 from geohmm.errors import GeohmmError
 from geohmm.io.blocks import BlockKey, assemble
-from geohmm.io.raster.gdal import File
+from geohmm.io.raster.gdal import GdalFile
 from geohmm.window import Window
 
 LARGE = 64 * 2**20  # bytes of pixels; a smaller file is simply one block
@@ -33,7 +33,7 @@ Take = Callable[[np.ndarray], None]  # receives each slab as rows of bytes
 
 @dataclass(frozen=True)
 class OneStrip:
-    file: File
+    file: GdalFile
     shape: tuple[int, int, int]  # (row, column, band) of a strip
     dtype: np.dtype  # in the file's byte order
     codec: int
@@ -41,7 +41,7 @@ class OneStrip:
     spans: tuple[tuple[int, int], ...]  # the offset and size of the strip, or of each band's
 
     @classmethod
-    def of(cls, file: File, dataset: DatasetReader) -> "OneStrip | None":
+    def of(cls, file: GdalFile, dataset: DatasetReader) -> "OneStrip | None":
         """Return None for any other file, and for any layout that GDAL decodes in a special way."""
         dtype, (rows, cols) = np.dtype(dataset.dtypes[0] if dataset.count else "u1"), dataset.shape
         is_large = rows > STREAMED_ROWS and rows * cols * dataset.count * dtype.itemsize > LARGE
@@ -82,7 +82,9 @@ class OneStrip:
             layers.append(cuts[strip][band])
         return np.stack(layers, out=out)
 
-    def _decode(self, strip: int, slabs: list[Window], wanted: list[tuple[Window, File, int]]) -> list[Block]:
+    def _decode(
+        self, strip: int, slabs: list[Window], wanted: list[tuple[Window, GdalFile, int]]
+    ) -> list[Block]:
         """Only one thread can decode a strip, so a second does all the rest meanwhile."""
         blocks: list[Future[Block]] = []
 

@@ -1,9 +1,15 @@
-"""Describe DataArrays, Datasets and NumPy arrays as granules."""
+"""Describe DataArrays, Datasets and NumPy arrays as granules.
+
+xarray keeps coordinates through arithmetic, just as through `where`, so only the values can tell.
+"""
 
 import logging
-from collections import defaultdict
-from dataclasses import replace
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import dask.array as da
 import numpy as np
@@ -11,21 +17,139 @@ import xarray as xr
 from dask.base import tokenize
 
 from geohmm.errors import GeohmmError
-from geohmm.io.products.granule import TIMELESS, Band, Granule, numbered_bands
-from geohmm.io.raster.array import ArrayRaster
+from geohmm.io.products.granule import TIMELESS, Band, Granule, Naming, numbered_bands
+from geohmm.io.products.quality_layers import layer_of
+from geohmm.io.raster.align import Alignment
+from geohmm.io.raster.array import ArrayRaster, chunks_for, reader_of
+from geohmm.io.raster.file import files_behind
 from geohmm.io.raster.gdal import stamp
 from geohmm.io.raster.grid import Grid, decode_attributes, spatial_dims
-from geohmm.io.raster.lazy import chunks_for, reader_of
-from geohmm.io.raster.source_files import files_behind
-from geohmm.io.scene.arithmetic import without_stale_storage
-from geohmm.io.scene.dimensions import Dimensions
-from geohmm.io.scene.graph import scene_reader_of
-from geohmm.io.scene.reader import SceneReader
+from geohmm.io.scene.fill import sample_windows
+from geohmm.io.scene.names import dates_in, occurrences, spectral_word, terrain_word
+from geohmm.io.scene.reader import SceneReader, scene_reader_of
 
 log = logging.getLogger("geohmm")
 
 NODATA_ATTRIBUTES = ("_FillValue", "nodata", "missing_value")
 _PLACES = ("lat", "lon", "latitude", "longitude", "xc", "yc")
+
+
+@dataclass(frozen=True)
+class Dimensions:
+    """Lists have one entry a layer, in the order of `dims`."""
+
+    array: xr.DataArray
+    siblings: int = 0  # the images in its Dataset, itself included
+
+    @cached_property
+    def dims(self) -> tuple[Hashable, ...]:
+        """All but y and x, with time first."""
+        spatial = spatial_dims(self.array)
+        return tuple(
+            sorted((dim for dim in self.array.dims if dim not in spatial), key=self._is_time, reverse=True)
+        )
+
+    @cached_property
+    def band(self) -> Hashable | None:
+        """The dimension of the bands. A Dataset's variables are its bands, so there it must look like one."""
+        for dim in reversed(self.dims):
+            is_marked = str(dim).lower().startswith("band") or self.array[dim].dtype.kind in "OSU"
+            is_only_image = self.siblings == 1 and (is_marked or len(self.dims) > 1)
+            is_band = not self.siblings or is_only_image or (is_marked and self.array.sizes[dim] > 1)
+            if is_band and not self._is_time(dim) and (is_marked or self.array.sizes[dim] > 1):
+                return dim
+        return None
+
+    @cached_property
+    def identities(self) -> list[tuple[str, int]]:
+        """The variable and acquisition of each layer, if they come from `open_scene`."""
+        if not {"acquisition", "variable"} <= set(self.array.coords) - set(self.dims):
+            return []
+        return list(
+            zip(*(self.each(self.array[name].variable) for name in ("variable", "acquisition")), strict=True)
+        )
+
+    @cached_property
+    def is_scene(self) -> bool:
+        """Whether it is one opened scene, and not several that were concatenated."""
+        if not self.identities or len(set(self.identities)) < len(self.identities):
+            return False
+        images = {
+            (step, date) for (_, step), (_, date) in zip(self.identities, self._moments, strict=True) if step
+        }
+        steps = {step for step, _ in images}
+        return len(steps) == len(images) or (len(steps) == 1 and all(date for _, date in images))
+
+    def each(self, values: xr.Variable) -> list[Any]:
+        return values.set_dims({dim: self.array.sizes[dim] for dim in self.dims}).values.ravel().tolist()
+
+    def namings(self) -> list[Naming]:
+        own, coordinate = str(self.array.name or ""), self.array.coords.get("band")
+        is_known = spectral_word(own) or terrain_word(own) or layer_of(own)
+        if self.band is not None and not self.identities:
+            labels = xr.Variable(self.band, np.array(self._labels(self.band), object))
+        elif not self.identities and (is_known or (self.siblings and not own.startswith("__"))):
+            labels = xr.Variable((), own)
+        elif coordinate is not None and (
+            self.identities or (coordinate.size == 1 and coordinate.item() != 1)
+        ):
+            labels = coordinate.variable.astype(str)
+        else:
+            labels = xr.Variable((), "")
+        if not self.identities:
+            return [Naming(label) for label in self.each(labels)]
+        is_series = any(step > 1 for _, step in self.identities)
+        return [  # the bands may have been renamed since the scene was opened
+            Naming(
+                name if label in ("", str(step)) else label.removesuffix(f"_{step}"),
+                (label or (f"{name}_{step}" if is_series and step else name),),
+            )
+            for label, (name, step) in zip(self.each(labels), self.identities, strict=True)
+        ]
+
+    def times(self) -> list[tuple[int | None, str | None]]:
+        """Places in the series, from 1, and dates."""
+        steps: Sequence[int | None] = [step for _, step in self.identities]
+        if not self.identities:
+            ranks = {moment: rank for rank, moment in enumerate(sorted({key for key, _ in self._moments}), 1)}
+            steps = [ranks[key] if len(ranks) > 1 else None for key, _ in self._moments]
+        elif not self.is_scene:
+            steps = [
+                step and count
+                for step, count in zip(steps, occurrences([name for name, _ in self.identities]), strict=True)
+            ]
+        return [(step, date) for step, (_, date) in zip(steps, self._moments, strict=True)]
+
+    @cached_property
+    def _moments(self) -> list[tuple[tuple[Any, ...], str | None]]:
+        """A key that sorts the layers by time, and their dates."""
+        series = {dim: self.array.sizes[dim] for dim in self.dims if dim != self.band}
+        counted = np.arange(np.prod(list(series.values()), dtype=int)).reshape(list(series.values()))
+        names = sorted(self.array.coords, key=lambda name: name not in series)
+        clocks = (self.array[name].variable for name in names if self._is_time(name))
+        clock = next((clock for clock in clocks if set(clock.dims) <= set(self.dims)), xr.Variable((), 0))
+        times = self.each(clock if clock.dtype.kind in "iuf" else clock.astype(str))
+        texts = list(dict.fromkeys(map(str, times)))
+        dates = {text: found.date for text, found in zip(texts, dates_in(texts), strict=True)}
+        is_ordered = clock.dtype.kind in "Miuf" or all(dates.values())
+        return [
+            ((dates[str(time)] or "~", is_ordered and time, place), dates[str(time)])
+            for time, place in zip(times, self.each(xr.Variable(list(series), counted)), strict=True)
+        ]
+
+    def _is_time(self, name: Hashable) -> bool:
+        return str(name).lower() in ("time", "date", "t") or self.array[name].dtype.kind == "M"
+
+    def _labels(self, dim: Hashable) -> list[str]:
+        count, described = self.array.sizes[dim], self.array.attrs.get("long_name", ())
+        labels: list[Any] = self.array[dim].values.tolist()
+        # rioxarray keeps band descriptions here. A few bands that count from 1 may have been renumbered.
+        numbers = list(range(1, len(described) + 1)) if isinstance(described, tuple | list) else []
+        if set(labels) <= set(numbers) and (labels != numbers[:count] or count == len(numbers)):
+            return [described[int(number) - 1] or "" for number in labels]
+        if labels[0] == 0 or labels == list(range(1, count + 1)):
+            return [""] * count
+        return [label.decode() if isinstance(label, bytes) else str(label) for label in labels]
 
 
 def is_array(source: object) -> bool:
@@ -195,3 +319,120 @@ def _valid_range(array: xr.DataArray, dtype: str) -> tuple[float, float] | None:
     elif is_physical and array.dtype.kind != "f":
         limits = np.rint((limits - offset) / scale)
     return (float(limits.min()), float(limits.max()))
+
+
+_STORAGE = {"scale": 1, "offset": 0, "nodata": np.nan}  # with the values that change nothing
+
+_opened: WeakValueDictionary[str, xr.DataArray] = WeakValueDictionary()
+_recent: deque[xr.DataArray] = deque(maxlen=16)  # for `open_scene(path) * 2`, which keeps no scene
+
+
+def marked_as_opened(scene: xr.DataArray, *, is_light: bool) -> xr.DataArray:
+    """Mark the scene in its encoding, which slicing keeps and arithmetic and `where` drop.
+
+    The scene is remembered, to compare later arrays with. One that holds a user's array (not `is_light`)
+    is referenced weakly, so that the array can be freed.
+    """
+    scene.encoding["stored"] = True
+    for name in _STORAGE:
+        scene[name].attrs.update(scene=scene.data.name, stored_as=str(scene.dtype))
+    if is_light:
+        _recent.append(scene.copy(deep=False))
+    _opened[scene.data.name] = _recent[-1] if is_light else scene
+    return scene
+
+
+def without_mark(array: xr.DataArray) -> xr.DataArray:
+    """A copy that is not marked as opened, since `scene *= 2` keeps the mark."""
+    copy = array.copy(deep=False)
+    copy.encoding = {name: value for name, value in array.encoding.items() if name != "stored"}
+    return copy
+
+
+def without_stale_storage(array: xr.DataArray) -> xr.DataArray:
+    """After arithmetic, a band's values are physical and its gaps are those of the opened scene."""
+    marked = [name for name in _STORAGE if name in array.coords and "scene" in array[name].attrs]
+    if "stored" in array.encoding or not (marked or "acquisition" in array.coords):
+        return array
+    plain = array.transpose(..., *spatial_dims(array)).copy(deep=False)
+    plain.attrs.pop("_FillValue", None)
+    if not marked:  # the user has dropped them, and the attribute would stand in
+        return plain if array.dtype.kind == "f" and "nodata" not in array.coords else array
+    origin = array[marked[0]].attrs
+    is_neutral = all(np.allclose(array[name], _STORAGE[name], 0, 0, equal_nan=True) for name in marked)
+    if is_neutral or _is_opened(array, origin["scene"]):
+        return array
+    scene = _opened.get(origin["scene"])
+    scene = _under(plain, scene) if scene is not None and _is_opened(scene, origin["scene"]) else None
+    if scene is None and ("float" in origin["stored_as"] or array.dtype.kind != "f"):
+        return array
+    kept = xr.Variable(plain.dims[:-2], _are_stored(plain, scene).reshape(plain.shape[:-2]))
+    if kept.all():
+        return array
+    if scene is None:
+        raise GeohmmError(
+            "the array's values have changed since open_scene, so its scale and nodata no longer hold; "
+            'set its gaps to NaN first, and end with .drop_vars(["scale", "offset", "nodata"])'
+        )
+    log.info("Values have changed since open_scene, so they are taken as they are, with the same gaps.")
+    present = da.isfinite(scene.data) & (scene.data != scene["nodata"].values[:, None, None])
+    layers = da.stack([present[bands].any(0) for bands in _counterparts(plain, scene)])
+    plain = plain.where(kept | xr.Variable(plain.dims, layers.reshape(plain.shape)))
+    return plain.assign_coords({name: array[name].variable.where(kept, _STORAGE[name]) for name in marked})
+
+
+def _is_opened(array: xr.DataArray, name: str) -> bool:
+    return bool(array.chunks) and array.data.name == name
+
+
+def _under(array: xr.DataArray, scene: xr.DataArray) -> xr.DataArray | None:
+    """The opened scene's pixels that the array has, if it is a window of them."""
+    grid, own = Grid.of(array), Grid.of(scene)
+    if grid.shape != own.shape and not (grid.has_transform and own.has_transform):
+        return None
+    shift = Alignment.between(own, grid, "the scene").shift
+    if shift is None or min(shift) < 0:
+        return None
+    window = scene[:, shift[0] : shift[0] + grid.shape[0], shift[1] : shift[1] + grid.shape[1]]
+    return window if window.shape[1:] == grid.shape else None
+
+
+def _counterparts(array: xr.DataArray, scene: xr.DataArray) -> list[list[int]]:
+    """For each band of the array, the scene's band of that name, or else all those of its image."""
+    places = {name: at for at, name in enumerate(scene["band"].values.tolist())}
+    dimensions, images = Dimensions(array), scene["acquisition"].values
+    names, steps = (
+        dimensions.each(array[name].variable if name in array.coords else xr.Variable((), -1))
+        for name in ("band", "acquisition")
+    )
+    return [
+        [places[name]] if name in places else np.flatnonzero((images == step) | (step not in images)).tolist()
+        for name, step in zip(names, steps, strict=True)
+    ]
+
+
+def _are_stored(array: xr.DataArray, scene: xr.DataArray | None) -> np.ndarray:
+    """By band, whether it still holds stored values: mostly the scene's, or with no scene whole numbers."""
+    count = int(np.prod(array.shape[:-2]))
+    counterparts = [[]] * count if scene is None else _counterparts(array, scene)
+    marks, stride = np.ravel(array.coords.get("nodata", np.nan)), max(array.shape[-2:]) // 256 + 1
+    verdicts: dict[int, bool] = {}
+    # All of the array is read only if the windows show nothing but gaps.
+    for rows, cols in (*sample_windows(*array.shape[-2:])[::-1], (slice(None, None, stride),) * 2):
+        new, old = da.compute(
+            array.data[..., rows, cols], None if scene is None else scene.data[:, rows, cols]
+        )
+        for at, band in enumerate(new.reshape(count, -1)):
+            shown = np.isfinite(band) & ~np.isin(band, marks)
+            if shown.any():  # the commonest value may be what `where` or a gap put in
+                values, counts = np.unique(band[shown], return_counts=True)
+                shown &= band != values[counts.argmax()]
+            if shown.any() and old is None:
+                verdicts[at] = (band[shown] % 1 == 0).all()
+            elif shown.any():
+                before = old[counterparts[at]].reshape(-1, len(band))
+                verdicts[at] = (before[:, shown] == band[shown]).mean(1).max() > 0.5
+        if verdicts:
+            break
+    usual = 2 * sum(verdicts.values()) >= len(verdicts)  # for bands that were under cloud
+    return np.array([verdicts.get(at, usual) for at in range(count)])

@@ -19,7 +19,7 @@ import numpy as np
 from geohmm.io.products.granule import TIMELESS, Band, Granule
 from geohmm.io.raster.array import ArrayRaster
 from geohmm.io.raster.nodata import storables
-from geohmm.io.scene.images import Image
+from geohmm.io.scene.bands import Image
 
 log = logging.getLogger("geohmm")
 

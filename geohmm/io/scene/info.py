@@ -10,8 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from geohmm.io.raster.align import describe
+from geohmm.io.raster.array import reader_of
 from geohmm.io.raster.grid import Grid
-from geohmm.io.raster.lazy import reader_of
 from geohmm.io.raster.nodata import is_missing
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.open import examine_scene
