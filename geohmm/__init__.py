@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from geohmm.analysis.parcels import parcels
     from geohmm.analysis.polygons import polygonize
     from geohmm.analysis.recode import recode
-    from geohmm.analysis.report import report
-    from geohmm.analysis.sampling import sample
+    from geohmm.analysis.report.page import report
     from geohmm.analysis.sieve import sieve
+    from geohmm.analysis.survey.sample_selection import sample
     from geohmm.api.demo import demo
     from geohmm.api.result import Result
     from geohmm.api.segment import extract, fit, segment
@@ -45,8 +45,8 @@ _HOMES = {
     "polygonize": "analysis.polygons",
     "qgis_plugin": "cli.qgis_plugin",
     "recode": "analysis.recode",
-    "report": "analysis.report",
-    "sample": "analysis.sampling",
+    "report": "analysis.report.page",
+    "sample": "analysis.survey.sample_selection",
     "segment": "api.segment",
     "sieve": "analysis.sieve",
     "to_raster": "io.maps.write",

@@ -15,7 +15,7 @@ from geohmm.analysis.crosstab import Crosstab, coding_doubt, crosstab
 from geohmm.analysis.reference import Reference, read_reference
 from geohmm.analysis.survey.design import PartialSample, UnfitSample
 from geohmm.analysis.survey.estimators import Sample, cohens_kappa
-from geohmm.analysis.survey.limits import Estimate
+from geohmm.analysis.survey.intervals import Estimate
 from geohmm.analysis.surveyed import Survey
 from geohmm.analysis.zone_layers import read_zones
 from geohmm.errors import GeohmmError

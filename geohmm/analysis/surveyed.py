@@ -21,7 +21,7 @@ from geohmm.analysis.survey.design import (
 )
 from geohmm.analysis.survey.districts import district_areas
 from geohmm.analysis.survey.estimators import Sample
-from geohmm.analysis.survey.limits import Estimate
+from geohmm.analysis.survey.intervals import Estimate
 from geohmm.analysis.tally import Tally, hectares_or_pixels, tally
 from geohmm.io.maps.open import LabelMap
 

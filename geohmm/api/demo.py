@@ -12,7 +12,7 @@ import xarray as xr
 from geohmm.analysis.accuracy import Assessment, assess
 from geohmm.analysis.areas import areas
 from geohmm.analysis.polygons import polygonize
-from geohmm.analysis.report import report
+from geohmm.analysis.report.page import report
 from geohmm.api.farm import Farm, FarmSeason
 from geohmm.api.segment import segment
 from geohmm.errors import GeohmmError

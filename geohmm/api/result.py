@@ -71,11 +71,11 @@ class Result:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the map with its legend."""
-        from geohmm.analysis.plot import plot_map
+        from geohmm.analysis.report.figures import plot_map
 
         return plot_map(self.labels, ax=ax)
 
     def _repr_html_(self) -> str:
-        from geohmm.analysis.report import summary_html
+        from geohmm.analysis.report.page import summary_html
 
         return summary_html(self.labels)

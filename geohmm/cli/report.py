@@ -38,7 +38,7 @@ def report(context: click.Context, /, image: tuple[str, ...], **options: Any) ->
     Example:
       geohmm report map.tif --image 2024/*.tif --zones districts.gpkg --reference points.gpkg -o report.html
     """
-    from geohmm.analysis.report import report
+    from geohmm.analysis.report.page import report
 
     if context.args and not image:
         raise click.UsageError(

@@ -41,7 +41,7 @@ def sample(**options: Any) -> None:
       geohmm sample map.tif --zones districts.gpkg --confidence confidence.tif -o points.gpkg
       geohmm sample map.tif --target-se 0.01 -o points.gpkg
     """
-    from geohmm.analysis.sampling import sample
+    from geohmm.analysis.survey.sample_selection import sample
 
     points = sample(**options)
     logging.getLogger("geohmm").info(

@@ -13,11 +13,11 @@ from affine import Affine
 from matplotlib.figure import Figure
 
 from geohmm import areas, report, sample, to_raster
-from geohmm.analysis.page.frame import Frame
-from geohmm.analysis.page.imagery import Imagery
-from geohmm.analysis.page.rounding import percent, significant, with_interval
-from geohmm.analysis.plot import plot_map
-from geohmm.analysis.report import summary_html
+from geohmm.analysis.report.figures import plot_map
+from geohmm.analysis.report.frame import Frame
+from geohmm.analysis.report.imagery import Imagery
+from geohmm.analysis.report.page import summary_html
+from geohmm.analysis.report.rounding import percent, significant, with_interval
 from geohmm.io.raster.grid import Grid
 from geohmm.legend import rgb
 from tests.analysis.layers import zone_layer

@@ -7,7 +7,7 @@ from geohmm.analysis.ground import Ground
 from geohmm.analysis.survey.allocation import FEWEST
 from geohmm.analysis.survey.estimators import sums_by
 from geohmm.analysis.survey.frames import find_overlaps
-from geohmm.analysis.survey.limits import ratio
+from geohmm.analysis.survey.intervals import ratio
 from geohmm.errors import GeohmmError
 
 SAME_GROUND = 1e-4  # areas that differ by a smaller share are one and the same

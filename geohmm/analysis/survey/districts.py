@@ -3,7 +3,7 @@
 import numpy as np
 
 from geohmm.analysis.survey.estimators import Sample, sums_by
-from geohmm.analysis.survey.limits import CAUTIOUS, TAIL, Estimate, added, beta_limits, ratio
+from geohmm.analysis.survey.intervals import CAUTIOUS, TAIL, Estimate, added, beta_limits, ratio
 
 # In each district the whole sample counts as this many points. A map's errors come in whole fields and
 # differ between districts, so more would make the intervals too narrow.

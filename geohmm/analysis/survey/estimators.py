@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from geohmm.analysis.survey.limits import CAUTIOUS, Estimate, added, beta_limits, ratio, share_of_sum
+from geohmm.analysis.survey.intervals import CAUTIOUS, Estimate, added, beta_limits, ratio, share_of_sum
 
 
 @dataclass(frozen=True)

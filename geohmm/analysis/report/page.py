@@ -14,13 +14,13 @@ import pyproj
 from geohmm.analysis.accuracy import assess_reference
 from geohmm.analysis.areas import area_table, check_coding, estimated_table, note_unknown_hectares
 from geohmm.analysis.background import checked_map
-from geohmm.analysis.page import charts
-from geohmm.analysis.page.frame import Frame
-from geohmm.analysis.page.imagery import SPARSER, Imagery
-from geohmm.analysis.page.rounding import significant
-from geohmm.analysis.page.tables import accuracy_parts, area_rows, district_parts
-from geohmm.analysis.plot import Preview
 from geohmm.analysis.reference import read_reference
+from geohmm.analysis.report import charts
+from geohmm.analysis.report.figures import Preview
+from geohmm.analysis.report.frame import Frame
+from geohmm.analysis.report.imagery import SPARSER, Imagery
+from geohmm.analysis.report.rounding import significant
+from geohmm.analysis.report.tables import accuracy_parts, area_rows, district_parts
 from geohmm.analysis.tally import tally
 from geohmm.analysis.zone_layers import read_zones
 from geohmm.errors import GeohmmError, public, public_name
@@ -139,7 +139,7 @@ def summary_html(labels: MapSource) -> str:
 
 
 def _render(template: str, **parts: Any) -> str:
-    loader = jinja2.PackageLoader("geohmm.analysis.page")
+    loader = jinja2.PackageLoader("geohmm.analysis.report")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["day"] = _day
     return environment.get_template(template).render(parts, version=__version__)

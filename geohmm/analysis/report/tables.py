@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from geohmm.analysis.accuracy import Assessment
-from geohmm.analysis.page.frame import Frame
-from geohmm.analysis.page.rounding import percent, significant, with_interval
+from geohmm.analysis.report.frame import Frame
+from geohmm.analysis.report.rounding import percent, significant, with_interval
 from geohmm.analysis.zone_layers import Zones
 from geohmm.legend import Legend, mixed
 
