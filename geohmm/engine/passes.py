@@ -181,12 +181,19 @@ class Passes:
     def lazy_certainty(self, step: ModelPass, wanted: np.ndarray) -> da.Array:
         """Return planes of `step.certainty`. Chunks whose pass did not keep them are decoded again."""
         (graph, feed), key = self.source.lazy_feed(), f"model-{uuid4().hex}"
-        graph[key] = DataNode(key, partial(step.decode_again, wanted))
+        graph[key] = DataNode(key, step)
 
         def work(chunk: Window) -> tuple[Any, ...]:
             if chunk in self.certainties and wanted.max() < self.planes:
                 return getitem, self.certainties[chunk], wanted
-            return call, TaskRef(key), feed(step.around(chunk)), chunk, self.last(step, chunk)
+            return (
+                ModelPass.decode_again,
+                TaskRef(key),
+                wanted,
+                feed(step.around(chunk)),
+                chunk,
+                self.last(step, chunk),
+            )
 
         return lazy_chunks(self.layout, graph, work, np.float32, *wanted.shape)
 

@@ -72,7 +72,10 @@ def test_every_method_gives_one_map_for_files_and_any_chunks(files, method, smal
 
 
 def test_clusters_of_a_season_resume_from_a_checkpoint(files, tmp_path):
-    once, twice = (geohmm.segment(files, classes=6, checkpoint=tmp_path).labels.values for _ in range(2))
+    once = geohmm.segment(files, classes=6, checkpoint=tmp_path).labels.values
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("pass-*/*")}
+    twice = geohmm.segment(files, classes=6, checkpoint=tmp_path).labels.values
+    assert written and {path: path.stat().st_mtime_ns for path in written} == written  # no chunk was redone
     np.testing.assert_array_equal(once, twice)
     assert kappa(once[TRUTH > 0], TRUTH[TRUTH > 0]) > 0.6
 

@@ -28,10 +28,11 @@ from distributed import Client
 from rasterio.transform import from_origin
 
 import geohmm
-from geohmm.engine.cells import CELL, Layout, Pass
+from geohmm.engine.cells import CELL, Layout, ModelPass
 from geohmm.engine.passes import Passes
 from geohmm.io.scene.open import pixels_of
 from geohmm.model.bands import Storage
+from geohmm.window import Window
 from tests.benchmarks import season
 from tests.benchmarks.speed import Bench
 from tests.cluster.processes import Cluster
@@ -238,8 +239,12 @@ class ClusterBench(Bench):
             for name, image in inputs.items():
                 start = time.perf_counter(), time.process_time()
                 scene = geohmm.open_scene(image)
-                layout = Layout.of((side, side), CELL)
-                step = Pass(model, Storage(*(scene[field].values for field in Storage._fields)), layout)
+                layout = Layout.of(Window.of((side, side)), CELL)
+                step = ModelPass(
+                    model=model,
+                    storage=Storage(*(scene[field].values for field in Storage._fields)),
+                    layout=layout,
+                )
                 passes = Passes(pixels_of(scene), layout, None)
                 _, jobs = passes.plan(step, passes.tasks)
                 seconds, cpu = time.perf_counter() - start[0], time.process_time() - start[1]

@@ -18,12 +18,12 @@ from rasterio.windows import Window as RasterioWindow
 import geohmm
 from geohmm.choices import METHODS
 from geohmm.compute.cluster import compute_on
-from geohmm.engine import outcome, passes
+from geohmm.engine import passes
+from geohmm.engine.cells import ModelPass
 from geohmm.io import source as chunks
 from geohmm.io.raster.array import reader_of
 from geohmm.io.scene.open import pixels_of
 from geohmm.io.source import Source
-from geohmm.window import Window
 from tests.cluster.conftest import ITERATING, THOROUGH, bits, cases, mounting, slow, threaded
 from tests.cluster.processes import Cluster, in_own_mounts, wait_for
 
@@ -60,7 +60,7 @@ def test_certainties_come_from_the_labelling_pass(cluster, image, private, monke
     expected = threaded(image, **options)
     files = {name: private / f"{name}.tif" for name in ("confidence", "probabilities")}
     with monkeypatch.context() as patch:
-        patch.delattr(outcome, "_decode_again")
+        patch.setattr(ModelPass, "decode_again", None)
         result = geohmm.segment(image, reject=0.9, scheduler=cluster.address, **files, **options)
     for name, path in files.items():
         with rasterio.open(path) as written:
@@ -119,18 +119,17 @@ def test_workers_get_a_slow_block_once_between_them(cluster, image, tmp_path):
     class Slow:
         slow, shape, dtype, block = True, reader.shape, reader.dtype, reader.block
 
-        def read(self, rows, cols):
+        def read(self, window):
             with tally.open("a") as file:
-                print(Window.at(rows, cols).size, file=file)
-            return reader.read(rows, cols)
+                print(window.size, file=file)
+            return reader.read(window)
 
     pixels, found = replace(pixels_of(scene), reader=Slow()), {}
     with compute_on(scheduler=cluster.address):
         for source in Source(pixels), Source(pixels, 512):
-            source.visit(
-                source.extent.cut(300), lambda windows, box: windows(box), found.__setitem__, halo=20
-            )
-    assert all(np.array_equal(window, reader.read(*box.slices)) for box, window in found.items())
+            chunks = source.extent.cut(300)
+            found |= zip(chunks, source.map(lambda read, chunk: read(chunk), chunks, halo=20), strict=True)
+    assert all(np.array_equal(window, reader.read(box)) for box, window in found.items())
     assert np.loadtxt(tally).sum() == scene[0].size
 
 
@@ -138,7 +137,7 @@ def test_a_run_leaves_nothing_in_the_workers_memory(cluster, image, private):
     def cached():
         from geohmm.compute.cache import cache
 
-        return len(cache)
+        return len(cache.blocks)
 
     with Client(cluster.address) as client:
         result = geohmm.segment(image, confidence=private / "sure.tif", **BRIEF)

@@ -9,7 +9,7 @@ import geohmm
 from geohmm.api.farm import Farm
 from geohmm.compute import store as spool
 from geohmm.engine import cells as layout
-from geohmm.engine import passes
+from geohmm.engine.cells import ModelPass
 from geohmm.io.scene.reader import SceneReader
 from tests.scenes import fields
 
@@ -21,7 +21,7 @@ TASKS = 4 * 20  # passes x tasks
 @pytest.mark.usefixtures("small_cells")
 @pytest.mark.parametrize("failing", [1, 20, 33, 79])
 def test_a_resumed_run_does_only_the_rest_and_ends_the_same(tmp_path, monkeypatch, failing):
-    expected, run_task, calls = geohmm.segment(IMAGE, **OPTIONS), passes.run_task, []
+    expected, run_task, calls = geohmm.segment(IMAGE, **OPTIONS), ModelPass.run, []
 
     def unreliable(*arguments):
         calls.append(1)
@@ -29,7 +29,7 @@ def test_a_resumed_run_does_only_the_rest_and_ends_the_same(tmp_path, monkeypatc
             raise RuntimeError("power cut")
         return run_task(*arguments)
 
-    monkeypatch.setattr(passes, "run_task", unreliable)
+    monkeypatch.setattr(ModelPass, "run", unreliable)
     with pytest.raises(RuntimeError, match="power cut"):
         geohmm.segment(IMAGE, checkpoint=tmp_path, **OPTIONS)
     resumed = geohmm.segment(IMAGE, checkpoint=tmp_path, **OPTIONS)
@@ -65,7 +65,7 @@ DAMAGE = {
 @pytest.mark.usefixtures("small_cells")
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_checkpoint_is_made_again(tmp_path, monkeypatch, damage):
-    options, run_task, calls = OPTIONS | {"chunks": 96}, passes.run_task, []
+    options, run_task, calls = OPTIONS | {"chunks": 96}, ModelPass.run, []
     expected = geohmm.segment(IMAGE, **options)
 
     def cut_off_in_the_third_pass(*arguments):
@@ -74,7 +74,7 @@ def test_a_damaged_checkpoint_is_made_again(tmp_path, monkeypatch, damage):
             raise RuntimeError("power cut")
         return run_task(*arguments)
 
-    monkeypatch.setattr(passes, "run_task", cut_off_in_the_third_pass)
+    monkeypatch.setattr(ModelPass, "run", cut_off_in_the_third_pass)
     with pytest.raises(RuntimeError, match="power cut"):
         geohmm.segment(IMAGE, checkpoint=tmp_path / "saved", **options)
     for pattern in "totals-*", "pass-2/*.whole", "pass-2/*.rim", "pass-3/*.whole", "pass-3/*.npz":
@@ -101,9 +101,9 @@ def test_halos_and_iterations_do_not_decode_a_small_file_again(tmp_path, monkeyp
     Farm(600).write(tmp_path)
     scene, read, pixels = geohmm.open_scene(tmp_path / "image.tif"), SceneReader.read, []
 
-    def counting(self, rows, cols):
-        pixels.append((rows.stop - rows.start) * (cols.stop - cols.start))
-        return read(self, rows, cols)
+    def counting(self, window):
+        pixels.append(window.size)
+        return read(self, window)
 
     monkeypatch.setattr(layout, "CELL", 128)
     monkeypatch.setattr(SceneReader, "read", counting)

@@ -6,7 +6,7 @@ import rasterio
 
 import geohmm
 from geohmm.choices import METHODS
-from geohmm.engine import outcome
+from geohmm.engine.cells import ModelPass
 from geohmm.kernels import planes
 from geohmm.kernels.posteriors import certainties
 from geohmm.legend import NODATA
@@ -40,7 +40,7 @@ def test_the_kernel_agrees_with_numpy(temperature):
 def test_the_pass_gives_what_decoding_again_does(tmp_path, monkeypatch, options):
     plain = geohmm.segment(IMAGE, max_iter=3, **options)
     confidence, probabilities = plain.confidence.values, plain.probabilities.values
-    monkeypatch.delattr(outcome, "_decode_again")
+    monkeypatch.setattr(ModelPass, "decode_again", None)
     files = {name: tmp_path / f"{name}.tif" for name in ("confidence", "probabilities")}
     result = geohmm.segment(IMAGE, max_iter=3, reject=0.9, **files, **options)
     for name, expected in ("confidence", confidence[None]), ("probabilities", probabilities):

@@ -138,7 +138,7 @@ def test_a_survey_leaves_the_full_pass_less_to_learn_and_ignores_the_chunks(monk
     image[0] += np.linspace(0, 1, 900, dtype=np.float32)  # a haze that two windows cannot show
     monkeypatch.setattr(layout, "CELL", 256)
     plain = geohmm.segment(image, classes=3)
-    monkeypatch.setattr(passes, "UNIT", 64)
+    monkeypatch.setattr(passes, "SMALLEST_BLOCK", 64)
     monkeypatch.setattr(passes, "SURVEY_EVERY", 3)
     surveyed, rechunked = (geohmm.segment(image, classes=3, chunks=chunks) for chunks in (256, 1000))
     left, left_without = (result.history["foreseen"].dropna().iloc[0] for result in (surveyed, plain))

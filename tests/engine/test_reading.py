@@ -1,9 +1,11 @@
 """Each block is decoded about once, within a budget."""
 
+import shutil
 import tempfile
 import tracemalloc
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from operator import call
 from unittest import mock
 
 import dask
@@ -12,15 +14,15 @@ import numpy as np
 import pytest
 import rasterio
 import rasterio.shutil
+from distributed import Client
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rasterio.transform import from_origin
 
 from geohmm import open_scene
-from geohmm.compute import affinity as homes
 from geohmm.compute import runner
 from geohmm.compute.batches import split_batches
-from geohmm.compute.cache import cache
+from geohmm.compute.cache import OnDisk, cache
 from geohmm.io import blocks
 from geohmm.io import source as reading
 from geohmm.io.raster.file import Raster
@@ -54,7 +56,8 @@ class Counting:
     def shape(self):
         return self.values.shape
 
-    def read(self, rows, cols):
+    def read(self, window):
+        rows, cols = window.slices
         self.sizes.append(self.values[:, rows, cols].size)
         return self.values[:, rows, cols].copy()
 
@@ -69,17 +72,14 @@ class Counting:
         return Pixels(da.empty(self.shape, dtype=self.values.dtype, name="stored"), np.zeros(1), self)
 
 
-def sweep(pixels, height, work=lambda windows, box: None, halo=HALO):
-    """A pass that hands `work` each task's window."""
-    source, found = reading.Source(pixels, height), {}
-    scene = source.scene
-    source.visit(
-        scene.cut(height),
-        lambda windows, box: work(windows, box.grown(halo) & scene),
-        found.__setitem__,
-        halo=halo,
+def sweep(pixels, chunk, work=lambda read, window: None, halo=HALO):
+    """A pass that hands `work` each chunk with its halo."""
+    chunks = pixels.extent.cut(chunk)
+    grown = [one.grown(halo) & pixels.extent for one in chunks]
+    found = reading.Source(pixels, chunk).map(
+        lambda read, _, window: work(read, window), chunks, grown, halo=halo
     )
-    return {box.grown(halo) & scene: result for box, result in found.items()}
+    return dict(zip(grown, found, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -98,39 +98,47 @@ def sweep(pixels, height, work=lambda windows, box: None, halo=HALO):
 def test_a_pass_with_halos_decodes_each_block_about_once(
     monkeypatch, side, bands, block_shape, most_decodings, on_disk
 ):
-    """Only the bookkeeping runs, as these scenes are of full size."""
-    sizes, rooms = [], set()
+    """Blocks without bands stand in for the real ones, as these scenes are of full size."""
+    sizes = []
 
     class Hollow:
-        block = Window.of(block_shape)
+        block, slow, shape = Window.of(block_shape), False, (bands, side, side)
 
-        def read(self, rows, cols):
-            sizes.append(Window.at(rows, cols).size)
-            return np.empty((0, *Window.at(rows, cols).shape))
+        def split(self, most):
+            return [self]
 
-    monkeypatch.setattr(blocks, "cut", lambda *_: None)
-    monkeypatch.setattr(
-        cache, "fill", lambda block, values, room: (rooms.add(room), block.set_result(values))
-    )
+        def read(self, window):
+            sizes.append(window.size)
+            return np.empty((0, *window.shape))
+
+    monkeypatch.setattr(cache, "spill", lambda values: Spilled(values))
     pixels = Pixels(da.zeros((bands, side, side), dtype=np.uint16, chunks=-1), np.zeros(bands), Hollow())
     sweep(
-        pixels,
-        TASK,
-        lambda windows, box: [windows(cell.grown(HALO) & box) for cell in box.grown(-HALO).cut(512)],
+        pixels, TASK, lambda read, box: [read(cell.grown(HALO) & box) for cell in box.grown(-HALO).cut(512)]
     )
-    [room] = rooms
+    in_memory = [
+        key.window.size for key, block in cache.blocks.items() if isinstance(block.result(), np.ndarray)
+    ]
     assert 1 <= sum(sizes) / side**2 <= most_decodings
-    assert room.on_disk == on_disk and (on_disk or room.shared + room.per_thread < 180 * 2**20)
+    assert bool(in_memory) != on_disk and 2 * bands * sum(in_memory) < 180 * 2**20
+
+
+class Spilled(OnDisk):
+    def __init__(self, values):
+        self.values, self.shape, self.dtype = values, values.shape, values.dtype
+
+    def __getitem__(self, key):
+        return self.values[key]
 
 
 @pytest.fixture
 def small_budgets(monkeypatch):
     for name, size in (
-        ("cache.MEMORY_BYTES", 2**20),
-        ("blocks.PART_BYTES", 2**19),
-        ("blocks.LARGEST_BLOCK", 2**21),
+        ("compute.cache.MEMORY_BYTES", 2**20),
+        ("io.blocks.PART_BYTES", 2**19),
+        ("io.blocks.LARGEST_BLOCK", 2**21),
     ):
-        monkeypatch.setattr(f"geohmm.engine.{name}", size)
+        monkeypatch.setattr(f"geohmm.{name}", size)
 
 
 def two_sums(stored):
@@ -138,7 +146,11 @@ def two_sums(stored):
 
 
 def mapped(pixels):
-    return Pixels(da.empty((2, *pixels.shape), dtype="f4"), np.full(2, np.nan), Mapped(pixels, two_sums, 2))
+    return Pixels(
+        da.empty((2, *pixels.extent.shape), dtype="f4"),
+        np.full(2, np.nan),
+        Mapped(pixels, two_sums, 2, np.dtype("f4")),
+    )
 
 
 @pytest.mark.usefixtures("small_budgets")
@@ -156,8 +168,8 @@ def test_a_sample_and_a_pass_share_one_decoding(bands, block, corner, features, 
     reader = Counting(values, Window(corner[0], corner[0] + block[0], corner[1], corner[1] + block[1]))
     pixels, sampled = reader.pixels(), {}
     with dask.config.set(num_workers=threads):
-        for boxes in Window.of(pixels.shape).cut(128)[::7], Window.of(pixels.shape).cut(256)[::4]:
-            reading.Source(pixels).visit(boxes, lambda windows, box: windows(box), sampled.__setitem__)
+        for boxes in pixels.extent.cut(128)[::7], pixels.extent.cut(256)[::4]:
+            sampled |= zip(boxes, reading.Source(pixels).map(call, boxes), strict=True)
         passed = sweep(mapped(pixels) if features else pixels, 512, lambda windows, box: windows(box))
     for found, expected in (sampled, values), (passed, two_sums(values) if features else values):
         assert all(np.array_equal(window, expected[:, *box.slices]) for box, window in found.items())
@@ -166,7 +178,7 @@ def test_a_sample_and_a_pass_share_one_decoding(bands, block, corner, features, 
 
 @pytest.mark.usefixtures("small_budgets")
 def test_a_block_of_many_bands_is_never_whole_in_memory(monkeypatch):
-    monkeypatch.setattr("geohmm.io.reader.SLAB_BYTES", 2**19)
+    monkeypatch.setattr("geohmm.io.reader.ROWS_BYTES", 2**19)
     values = np.broadcast_to(np.uint16(3), (100, 512, 1024))
     reader = Counting(values, Window.of((512, 512)))
     tracemalloc.start()
@@ -197,7 +209,7 @@ def test_a_lazy_array_is_computed_once(features):
 
     array = da.map_blocks(chunk, chunks=((3, 1), (250, 350), (100, 600)), meta=values[:0])
     pixels = Pixels(array, np.zeros(4))
-    reading.Source(pixels).visit([Window(0, 9, 0, 9)], lambda *_: None, lambda *_: None)
+    reading.Source(pixels).map(call, [Window(0, 9, 0, 9)])
     for _ in range(2):
         for box, window in sweep(
             mapped(pixels) if features else pixels, 256, lambda cut, box: cut(box)
@@ -219,9 +231,8 @@ def test_dates_are_read_in_parts_and_only_slow_files_are_called_so(tmp_path, mon
     monkeypatch.setattr(blocks, "PART_BYTES", 2**19)
     values = [noise(bands=3, shape=(300, 300)) + day for day in range(4)]
     paths = [write(tmp_path / f"a_2024010{day + 1}.tif", values[day], nodata=0) for day in range(4)]
-    source, found = reading.Source(pixels_of(open_scene(paths))), {}
-    source.visit([source.extent], lambda windows, box: windows(box), found.__setitem__)
-    np.testing.assert_array_equal(found[source.extent], source.pixels.array)
+    source = reading.Source(pixels_of(open_scene(paths)))
+    np.testing.assert_array_equal(source.map(call, [source.extent])[0], source.pixels.array)
     assert len(source.files.parts) > 1 and all(first % 3 == 0 for first in source.files.parts)
     rasterio.shutil.copy(paths[0], tmp_path / "a.jp2", driver="JP2OpenJPEG")
     assert pixels_of(open_scene(tmp_path / "a.jp2")).slow and not source.pixels.slow
@@ -229,7 +240,7 @@ def test_dates_are_read_in_parts_and_only_slow_files_are_called_so(tmp_path, mon
 
 @given(st.integers(0, 3000), st.integers(1, 200), st.integers(1, 64), st.booleans())
 @settings(deadline=None, derandomize=True, database=None)
-def test_strips_take_every_task_once_and_give_every_thread_work(count, threads, longest, even):
+def test_batches_take_every_task_once_and_give_every_thread_work(count, threads, longest, even):
     strips = list(split_batches(count, threads, longest, even=even))
     assert [number for strip in strips for number in strip] == list(range(count))
     assert len(strips) >= min(count, threads) and all(0 < len(strip) <= longest for strip in strips)
@@ -238,12 +249,12 @@ def test_strips_take_every_task_once_and_give_every_thread_work(count, threads, 
 @pytest.mark.parametrize(
     ("workers", "striped", "most"), [(2, False, 1.05), (100, False, 1.7), (4, True, 1.1)]
 )
-def test_homes_share_a_scene_evenly_with_short_borders(workers, striped, most):
+def test_workers_share_a_scene_evenly_with_short_borders(workers, striped, most):
     scene, threads = Window.of((80 * 64, 80 * 64)), {f"worker {number}": 1 for number in range(workers)}
     tasks = scene.cut(64)
-    with mock.patch.object(homes, "ask", return_value=threads):
-        found = homes.homes_by_place(tasks, scene, striped=striped)
-        assert homes.homes_by_place(tasks[77:99], scene, striped=striped) == found[77:99]
+    with mock.patch.object(runner, "ask", return_value=threads):
+        found = runner.assign_workers(tasks, scene, scene.right if striped else 64)
+        assert runner.assign_workers(tasks[77:99], scene, scene.right if striped else 64) == found[77:99]
     assert set(Counter(found).values()) == {len(tasks) // workers}
     needed = {
         (home, block.top, 0 if striped else block.left)
@@ -279,7 +290,7 @@ def test_reads_follow_the_blocks_of_the_file_behind_a_vrt_or_an_aoi(
         return read(raster, indexes, down, across, out)
 
     monkeypatch.setattr(Raster, "read", counting)
-    source.visit(source.extent.cut(256), lambda windows, box: windows(box), found.__setitem__, halo=HALO)
+    found |= zip(chunks := source.extent.cut(256), source.map(call, chunks, halo=HALO), strict=True)
     assert set(decoded.values()) == {1}
     for box, window in found.items():
         np.testing.assert_array_equal(window, values[:, corner[0] :, corner[1] :][:, *box.slices])
@@ -304,14 +315,31 @@ def test_slow_blocks_of_a_coarser_band_are_decoded_once(tmp_path, monkeypatch):
     cache.clear()
     monkeypatch.setattr(Raster, "_decoded", counted)
     found, expected = {}, np.concatenate([fine, coarse.repeat(2, 1).repeat(2, 2)])
-    source.visit(source.extent.cut(512), lambda windows, box: windows(box), found.__setitem__)
+    found |= zip(chunks := source.extent.cut(512), source.map(call, chunks), strict=True)
     assert all(np.array_equal(values, expected[:, *box.slices]) for box, values in found.items())
     assert decoded == {(1300, 1300): fine.size, (650, 650): coarse.size}
 
 
-def test_blocks_that_dask_has_fused_travel_in_strips(monkeypatch):
-    array, sharing = da.ones((40, 40), chunks=10).map_blocks(np.negative)[:, :35].map_blocks(np.abs), []
-    run, total = runner.run, []
-    monkeypatch.setattr(runner, "run", lambda *given, **how: (sharing.append(how), run(*given, **how)))
-    runner.each_chunk(array, lambda _, block: total.append(block.sum()))
-    assert sum(total) == 40 * 35 and sharing[0]["longest"] > 1
+def test_chunks_that_dask_has_fused_need_few_tasks_on_a_cluster():
+    array, total = da.ones((160, 160), chunks=10).map_blocks(np.negative)[:, :155].map_blocks(np.abs), []
+    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
+        runner.each_chunk(array, lambda _, chunk: total.append(chunk.sum()))
+        [executed] = client.run(lambda dask_worker: dask_worker.state.executed_count).values()
+    assert sum(total) == 160 * 155 and executed < array.npartitions / 10
+
+
+def test_the_cache_leaves_half_of_a_small_disk_free(monkeypatch):
+    """It keeps what fits, and decodes the rest again."""
+    room, written, write = 2**21, [], OnDisk.__init__
+
+    def counting(block, values, spill):
+        written.append(values.nbytes)
+        write(block, values, spill)
+
+    monkeypatch.setattr("geohmm.compute.cache.MEMORY_BYTES", 0)
+    monkeypatch.setattr(OnDisk, "__init__", counting)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: mock.Mock(free=room - sum(written)))
+    reader = Counting(noise(bands=2, shape=(1500, 1100)), Window.of((256, 256)), slow=True)
+    for window, values in sweep(reader.pixels(), 512, call).items():
+        np.testing.assert_array_equal(values, reader.values[:, *window.slices])
+    assert 0 < sum(written) <= room / 2 < reader.values.nbytes

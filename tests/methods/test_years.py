@@ -195,10 +195,12 @@ def test_chunks_and_threads_change_no_bit_and_cells_leave_no_seams(tmp_path, mon
 def test_a_second_pass_corrects_a_sample_that_misses_part_of_the_scene(monkeypatch):
     halves = [generated(rotation, 3, (128, 128)) for rotation in (STATIC, ROTATION)]
     probabilities = np.concatenate([half[0] for half in halves], -1)
-    expected, run = geohmm.years(probabilities), engine.Years.run
+    expected, run = geohmm.years(probabilities), engine.YearsPass.converge
     monkeypatch.setattr(engine, "SAMPLED", 0)
-    monkeypatch.setattr(engine, "SQUARE", 128)
-    monkeypatch.setattr(engine.Years, "run", lambda self, pixels, _: run(self, pixels, [Window(0, 9, 0, 9)]))
+    monkeypatch.setattr(engine, "SAMPLED_BLOCK", 128)
+    monkeypatch.setattr(
+        engine.YearsPass, "converge", lambda self, passes, _: run(self, passes, [Window(0, 9, 0, 9)])
+    )
     found = geohmm.years(probabilities)
     assert '"passes": 2' in found.maps["1"].attrs["geohmm_run"]
     np.testing.assert_allclose(found.rotation["probability"], expected.rotation["probability"], atol=0.01)
@@ -261,3 +263,24 @@ def test_bands_without_names_must_be_as_many_in_each_year(tmp_path):
         geohmm.years(inputs)
     write(inputs[1], probabilities[1, 1:], ["2", "3"])
     assert set(np.unique(geohmm.years(inputs).maps["b"])) == {2, 3}
+
+
+@pytest.mark.usefixtures("small_cells")
+def test_years_resume_from_a_checkpoint_and_do_only_the_rest(tmp_path, monkeypatch):
+    probabilities, run, calls = generated(ROTATION, 3, (144, 144))[0], engine.YearsPass.run, []
+    options = {"chunks": 48, "threads": 1, "checkpoint": tmp_path}
+
+    def unreliable(*arguments):
+        calls.append(1)
+        if len(calls) == 6:
+            raise RuntimeError("power cut")
+        return run(*arguments)
+
+    expected = geohmm.years(probabilities)
+    monkeypatch.setattr(engine.YearsPass, "run", unreliable)
+    with pytest.raises(RuntimeError, match="power cut"):
+        geohmm.years(probabilities, **options)
+    np.testing.assert_array_equal(stacked(geohmm.years(probabilities, **options)), stacked(expected))
+    assert 9 < len(calls) <= 11
+    with pytest.raises(geohmm.GeohmmError, match="other input or settings"):
+        geohmm.years(probabilities, rotation="uniform", **options)

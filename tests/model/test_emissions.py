@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 import geohmm
 from geohmm.choices import SELECTORS
 from geohmm.kernels.planes import from_rows
-from geohmm.model.emissions.emission import fit_emission
+from geohmm.model.emissions.emission import density_class
 from geohmm.model.emissions.families import FAMILIES
 from geohmm.model.emissions.mixture import Mixture
 from geohmm.model.emissions.normal import fit_normals
@@ -33,7 +33,7 @@ def fitted(name, values):
     """An emission for one class and band, and the values as it sees them."""
     bands = Standardise.fit(values[None], logs=False)
     rows = ((values - bands.centre) / bands.spread)[:, None].astype(np.float32)
-    return fit_emission(name, rows, np.ones_like(rows), bands), rows, bands
+    return density_class(name).fit(name, rows, np.ones_like(rows), bands), rows, bands
 
 
 def random_covariances(rng, count, bands):

@@ -57,7 +57,7 @@ def test_radar_power_is_filled_in_logs():
     bands, rng = dated(range(0, 50, 10), ["vv"]), np.random.default_rng(0)
     fill = GapFill.fit(bands, np.exp(rng.normal(0, 1.5, (5, 9000))))
     filled = fill.on(bands, bands, Storage.plain(5))(np.array([[1], [np.nan], [100], [1], [1]]))
-    assert fill.physical(filled.T, bands)[0, 1] == pytest.approx(10, rel=1e-4)
+    assert fill.invert(filled.T, bands)[0][0, 1] == pytest.approx(10, rel=1e-4)
 
 
 def test_a_long_series_is_thinned_evenly():

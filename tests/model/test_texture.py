@@ -8,7 +8,7 @@ import geohmm
 from geohmm.kernels import planes
 from geohmm.kernels.planes import RING
 from geohmm.model.bands import Storage
-from geohmm.model.emissions.mixture import TAILS, WEIGHT, Texture
+from geohmm.model.emissions.mixture import TEXTURE_TAILS, WEIGHT, Texture
 from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 from geohmm.model.features.features import Features
 from geohmm.model.features.filters import SMOOTHEST, Denoise
@@ -54,7 +54,9 @@ def test_texture_is_a_student_density_about_each_class_s_regression():
     rows[0, 1] = roughness[1] = np.nan
     scores = planes.from_rows(np.zeros((30, 2)))
     Texture(lines, texture.spreads).add(Spectra.from_rows(rows[:30], roughness[:30]), scores)
-    expected = WEIGHT * stats.t.logpdf(roughness[2:30], TAILS, centres[:, 2:30], texture.spreads[:, None])
+    expected = WEIGHT * stats.t.logpdf(
+        roughness[2:30], TEXTURE_TAILS, centres[:, 2:30], texture.spreads[:, None]
+    )
     assert not scores[0, :, :2].any()
     np.testing.assert_allclose(np.diff(scores[0, :, 2:30], axis=0), np.diff(expected, axis=0), atol=1e-3)
 

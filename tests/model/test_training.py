@@ -15,6 +15,7 @@ from geohmm.io.source import Source
 from geohmm.kernels.planes import from_rows
 from geohmm.model.bands import Bands
 from geohmm.model.calibration import fit_calibration, with_pixel_evidence
+from geohmm.model.emissions.emission import TrainingData
 from geohmm.model.emissions.mixture import Mixture
 from geohmm.model.emissions.network import Network
 from geohmm.model.emissions.variance import FieldSample, VarianceComponents
@@ -84,7 +85,8 @@ def test_the_network_kernel_matches_numpy(classes, bands):
 def test_the_network_alone_learns_a_chequered_border():
     rows = np.random.default_rng(0).uniform(-1, 1, (2000, 2)) * [1, 50] + [3, -20]
     classes = ((rows[:, 0] > 3) ^ (rows[:, 1] > -20)).astype(int)
-    mixture = Mixture.of_fields(sample_of(rows[:1000], classes[:1000], np.arange(1000)), network_share=1)
+    sample = sample_of(rows[:1000], classes[:1000], np.arange(1000))
+    mixture = Mixture.train("mixture", TrainingData(sample.rows, sample.classes, None, sample, False, 0, 1))
     found = to_rows(mixture.scores(Spectra.from_rows(rows[1000:])), 1000).argmax(1)
     assert np.mean(found != classes[1000:]) < 0.06
 
