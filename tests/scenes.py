@@ -6,13 +6,13 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
 from sklearn.metrics import cohen_kappa_score, confusion_matrix
 
-from geohmm.choices import METHODS
 from geohmm.legend import Legend
 from geohmm.model.bands import Bands
 from geohmm.model.emissions.normal import Normal
 from geohmm.model.features.features import Features
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.model import Model
+from geohmm.options import METHODS
 
 
 def voronoi(shape, classes, across=24, seed=0):

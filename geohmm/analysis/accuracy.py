@@ -18,6 +18,7 @@ from geohmm.analysis.survey.estimators import Sample, cohens_kappa
 from geohmm.analysis.survey.intervals import Estimate
 from geohmm.analysis.surveyed import Survey
 from geohmm.analysis.zone_layers import read_zones
+from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.io.maps.open import LabelMap, MapSource
 from geohmm.io.tables import aligned, figure, records
@@ -86,6 +87,7 @@ class Assessment:
         return [_percent(*row) for row in shares.to_numpy()]
 
 
+@checked
 def assess(
     labels: MapSource,
     reference: Any,

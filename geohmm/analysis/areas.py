@@ -13,6 +13,7 @@ from geohmm.analysis.reference import Reference, read_reference
 from geohmm.analysis.surveyed import Survey
 from geohmm.analysis.tally import Tally, tally
 from geohmm.analysis.zone_layers import Zones, by_zone, read_zones, write_zone_layer
+from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
 from geohmm.io.maps.open import MapSource
@@ -25,6 +26,7 @@ log = logging.getLogger("geohmm")
 NODATA_NAME = "(no data)"
 
 
+@checked
 def areas(
     labels: MapSource,
     *,

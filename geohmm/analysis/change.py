@@ -16,6 +16,7 @@ from geohmm.analysis.ground import Ground
 from geohmm.analysis.layers import aligned
 from geohmm.analysis.tally import combinations, measure, stacked, within
 from geohmm.analysis.zone_layers import by_zone, read_zones
+from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
 from geohmm.io import tables
@@ -28,6 +29,7 @@ from geohmm.legend import REJECTED_NAME, Legend, MapLegend, default_colour, mixe
 log = logging.getLogger("geohmm")
 
 
+@checked
 def change(
     before: MapSource,
     after: MapSource,

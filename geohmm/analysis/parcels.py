@@ -13,6 +13,7 @@ import shapely
 from geohmm.analysis.background import checked_map
 from geohmm.analysis.layers import physical
 from geohmm.analysis.votes import Votes, count_votes, map_votes, probability_votes
+from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
 from geohmm.io.maps.open import SeveralBands
@@ -42,6 +43,7 @@ class _Evidence(NamedTuple):
     coded: bool  # whether the key's values are the classes' codes, and not mere band numbers
 
 
+@checked
 def parcels(
     labels: Any,
     parcels: Any,

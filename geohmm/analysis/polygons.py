@@ -12,6 +12,7 @@ from geohmm.analysis.background import checked_map
 from geohmm.analysis.blocks import Window, gather_blocks, windows_of
 from geohmm.analysis.ground import Ground
 from geohmm.analysis.patches import Runs, join
+from geohmm.commands import checked
 from geohmm.compute.runner import progress_bar
 from geohmm.files import PathLike
 from geohmm.io.maps.open import LabelMap, MapSource, recut
@@ -38,6 +39,7 @@ class Fields(NamedTuple):
     wkb: pa.Array
 
 
+@checked
 def polygonize(
     labels: MapSource, output: PathLike | None = None, *, nodata: float | None = None, overwrite: bool = False
 ) -> "gpd.GeoDataFrame | None":

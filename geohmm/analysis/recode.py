@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
 from geohmm.io.legends import MAX_CODE, read_colours, read_legend_table
@@ -24,6 +25,7 @@ _NAME_COLUMNS = ("new_name", "name", "class_name", "class", "crop", "label")
 _DROPPED = ("nodata", "no data", "(no data)")
 
 
+@checked
 def recode(
     labels: MapSource,
     legend: PathLike | pd.DataFrame | Mapping[int, str],

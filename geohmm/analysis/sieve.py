@@ -16,6 +16,7 @@ from geohmm.analysis.background import checked_map
 from geohmm.analysis.blocks import Window, build_blocks, gather_blocks, windows_of
 from geohmm.analysis.ground import UNITS_PER_PIXEL, Ground
 from geohmm.analysis.patches import Runs
+from geohmm.commands import checked
 from geohmm.compute.store import compressed, unpack
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
@@ -64,6 +65,7 @@ class Unsettled(NamedTuple):
     edges: list[np.ndarray]  # the patch at each pixel of the top, bottom, left and right; -1 for none
 
 
+@checked
 def sieve(
     labels: MapSource,
     min_area: float,

@@ -15,6 +15,7 @@ from geohmm.analysis.polygons import polygonize
 from geohmm.analysis.report.page import report
 from geohmm.api.farm import Farm, FarmSeason
 from geohmm.api.segment import segment
+from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output, staged
 from geohmm.io.maps.open import open_map
@@ -29,6 +30,7 @@ class Demo(NamedTuple):
     report: Path
 
 
+@checked
 def demo(folder: PathLike = "geohmm-demo", *, overwrite: bool = False) -> Demo:
     """Generate a cloudy season on a farm, map it, check the map against the truth and write a report.
 

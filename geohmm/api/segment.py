@@ -1,6 +1,5 @@
 """`segment`, `fit` and `extract`."""
 
-import inspect
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,9 @@ import xarray as xr
 from dask.base import tokenize
 
 from geohmm.api.result import Result
-from geohmm.api.settings import Settings, taking
+from geohmm.api.settings import Settings
 from geohmm.api.stages import closing_files, computing, map_scene, open_input, read_training
+from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output
 from geohmm.io.maps.write import check_raster_output, to_raster
@@ -20,13 +20,12 @@ from geohmm.io.raster.file import absolute
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.open import pixel_files, source_files
 from geohmm.model.model import Model, load_model
-from geohmm.options import EXTRACTING, FITTING, SECTIONS
 from geohmm.training.review import LAYERS
 from geohmm.training.samples import write_samples
 from geohmm.training.trainer import extract_samples
 
 
-@taking([option for options in SECTIONS.values() for option in options])
+@checked
 def segment(input: Any, output: PathLike | None = None, **options: Any) -> Result:
     """Label every pixel of a scene or a season.
 
@@ -53,7 +52,6 @@ def segment(input: Any, output: PathLike | None = None, **options: Any) -> Resul
     >>> result.model.legend.names[:3]
     ('maize', 'pasture', 'soybean')
     """
-    inspect.signature(segment).bind(input, output, **options)
     settings = Settings.of(options)
     running, extra, model = settings.running, settings.output, settings.source.model
     saved = load_model(model) if isinstance(model, str | os.PathLike) else model
@@ -78,7 +76,7 @@ def segment(input: Any, output: PathLike | None = None, **options: Any) -> Resul
     return replace(result)  # without the arrays that it has cached, which may lie on the cluster
 
 
-@taking(FITTING)
+@checked
 def fit(input: Any, output: PathLike | None = None, **options: Any) -> Model:
     """Fit the model that `segment` would end with, given the same options.
 
@@ -132,7 +130,7 @@ def _check_outputs(output: PathLike | None, scene: xr.DataArray, settings: Setti
         check_min_area(extra.min_area, Grid.of(scene))
 
 
-@taking(EXTRACTING)
+@checked
 def extract(input: Any, output: PathLike | None = None, **options: Any) -> pd.DataFrame:
     """Keep a scene's labelled pixels with their series, to train on together with other scenes and years.
 
@@ -155,7 +153,6 @@ def extract(input: Any, output: PathLike | None = None, **options: Any) -> pd.Da
     >>> list(samples.columns[:7])
     ['value', 'class', 'field', 'row', 'col', 'blue', 'green']
     """
-    inspect.signature(extract).bind(input, output, **options)
     if options.get("train") is None:
         raise GeohmmError("say which pixels to extract: give --train FILE")
     settings = Settings.of(options)

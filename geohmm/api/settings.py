@@ -1,66 +1,65 @@
-"""The options of a run, checked against each other before any work."""
+"""The options of a run, in their groups, and the rules that tie several of them together."""
 
-import inspect
-from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from msgspec.structs import asdict
+from msgspec import convert
+from msgspec.structs import asdict, replace
 
-from geohmm.choices import EMISSIONS, METHODS, STARTS, AnyDecoding
-from geohmm.declaration import Option, check_choice, checked, flag
 from geohmm.errors import GeohmmError
 from geohmm.methods.decoder import Sweeper, decoder_class
-from geohmm.options import Classes, Fitting, Input, Method, Output, Running
+from geohmm.options import (
+    METHODS,
+    STARTS,
+    AnyDecoding,
+    Classes,
+    Fitting,
+    InputOptions,
+    Method,
+    OutputOptions,
+    Running,
+    check_choice,
+    flag,
+    options_of,
+)
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-SOURCES = ("train", "classes", "model", "from_probabilities", "classifier")
-NEEDS = {
-    "field": ["train"],
-    "holdout": ["train"],
-    "review": ["train"],
-    "reject_unknown": ["train", "model"],
-    "emission": ["train", "classes"],
-    "denoise": ["train", "classes"],
-    "domain_conversion": ["train", "classes"],
-    "init": ["train", "classes"],
-    "adapt": ["train", "model", "classes"],
-}
+SOURCES = ("classes", "from_probabilities", "model", "train")
 
 
 class Settings(NamedTuple):
+    """The options of one run of `segment`, `fit`, `extract` or `years`."""
+
     source: Classes
-    input: Input
+    input: InputOptions
     method: Method
     fitting: Fitting
-    output: Output
+    output: OutputOptions
     running: Running
-    decoder: dict[str, Any]  # the decoders' own options that were given
+    decoder: dict[str, Any]  # those of the decoders' options that were given
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
+        """Sort into groups the options that a `checked` function received."""
         _check_combination(given)
-        names = {name for kind in METHODS.values() for name in kind.__struct_fields__}
-        return cls(
-            source=checked(Classes, given),
-            input=checked(Input, given),
-            method=checked(Method, given),
-            fitting=checked(Fitting, given),
-            output=checked(Output, given),
-            running=checked(Running, given),
-            decoder={name: given[name] for name in names if given.get(name) is not None},
+        groups: list[Any] = [
+            convert(given, group)
+            for group in (Classes, InputOptions, Method, Fitting, OutputOptions, Running)
+        ]
+        return cls._make(
+            [*groups, {name: given[name] for name in options_of(*METHODS.values()) if name in given}]
         )
 
     @property
     def training(self) -> list[Any]:
-        """Each source of training data."""
+        """Return each source of training data."""
         train = self.source.train
-        return [] if train is None else list(train) if isinstance(train, list | tuple) else [train]
+        if train is None:
+            return []
+        return list(train) if isinstance(train, list | tuple) else [train]
 
     @property
     def inputs(self) -> list[Any]:
-        """What a run reads besides the scene."""
+        """Return what a run reads besides the scene."""
         source = self.source
         return [
             *self.training,
@@ -72,61 +71,43 @@ class Settings(NamedTuple):
         ]
 
     def decoding(self, saved: AnyDecoding | None) -> AnyDecoding:
-        """The method and its options: those given, then those of a saved model, then the defaults."""
-        method = self.method.method or (saved.method if saved else "bp")
-        check_choice("method", method, METHODS)
-        understood = {*METHODS[method].__struct_fields__, *["neighbours"] * self.method.domain_conversion}
-        for name in self.decoder.keys() - understood:
-            users = " or ".join(other for other, kind in METHODS.items() if name in kind.__struct_fields__)
-            raise GeohmmError(
-                f"{flag(name)} has no effect on method {method}; drop it or use --method {users}"
-            )
-        trained = self.source.train is not None
-        if trained and self.fitting.init is not None and not issubclass(decoder_class(method), Sweeper):
+        """Return the method and its options: those given, then those of a saved model, then the defaults."""
+        kept = saved or METHODS["bp"]()
+        if self.method.method not in (None, kept.method):
+            kept = METHODS[self.method.method]()
+        options, method = asdict(kept), kept.method
+        for name, value in self.decoder.items():
+            if name in options:
+                options[name] = value
+            elif not (name == "neighbours" and self.method.domain_conversion):
+                users = " or ".join(
+                    other for other, kind in METHODS.items() if name in kind.__struct_fields__
+                )
+                raise GeohmmError(
+                    f"{flag(name)} has no effect on method {method}; drop it or use --method {users}"
+                )
+        if self.training and self.fitting.init is not None and not issubclass(decoder_class(method), Sweeper):
             raise GeohmmError(f"--init has no effect on a trained {method}; drop it or use --method icm")
-        kept = asdict(saved) if saved and saved.method == method else {}
-        return checked(METHODS[method], kept | self.decoder)
-
-
-def taking(options: Iterable[Option]) -> Callable[[Function], Function]:
-    """Show and document a function's `**options` as these keywords."""
-
-    def declare(function: Function) -> Function:
-        signature, only = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
-        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-        keywords = [inspect.Parameter(option.name, only, default=option.default) for option in options]
-        function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
-        described = "".join(f"\n{option.name}\n    {option.help.text}" for option in options)
-        function.__doc__ = f"{inspect.getdoc(function)}\n\nOther Parameters\n----------------{described}"
-        return function
-
-    return declare
+        return replace(kept, **options)
 
 
 def _check_combination(options: dict[str, Any]) -> None:
-    """Exactly one option says what the classes are, and the others must make sense with it."""
-    given = {name for name, value in options.items() if value is not None and value is not False}
-    if isinstance(emission := options.get("emission"), str):
-        check_choice("emission", emission, EMISSIONS)
-    elif emission is not None:
+    """Check that exactly one option says what the classes are, and that the others agree."""
+    given = {name for name, value in options.items() if value is not False}
+    sources = [flag(name) for name in SOURCES if name in given]
+    if not isinstance(emission := options.get("emission", ""), str):
         if isinstance(emission, type):
             raise GeohmmError(f"`emission` takes an estimator, not its class; write {emission.__name__}()")
         if not hasattr(emission, "predict_proba"):
             raise GeohmmError(f"{type(emission).__name__} has no `predict_proba`; give a classifier that has")
         for name in sorted(given & {"denoise", "domain_conversion", "adapt", "review", "reject_unknown"}):
             raise GeohmmError(f"{flag(name)} has no effect on a classifier; drop it")
-        given = given - {"emission"} | ({"classifier"} if "train" not in given else set())
-    sources = sorted(given & {*SOURCES})
+        if "train" not in given:
+            sources.append("a classifier")
     if not sources:
         raise GeohmmError("say what the classes are: give --train FILE, --classes N or --model FILE")
     if len(sources) > 1:
-        names = [flag(name) if name != "classifier" else "a classifier" for name in sources]
-        raise GeohmmError(f"{' and '.join(names)} each say what the classes are; give one of them")
-    for name in sorted(given & NEEDS.keys()):
-        if sources[0] not in NEEDS[name]:
-            raise GeohmmError(
-                f"{flag(name)} needs {' or '.join(map(flag, NEEDS[name]))}; drop it or add that"
-            )
+        raise GeohmmError(f"{' and '.join(sources)} each say what the classes are; give one of them")
     if options.get("denoise") is False and "model" in given:
         raise GeohmmError(
             "a saved model keeps the filter it was fitted with; drop --no-denoise, or fit again"

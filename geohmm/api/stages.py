@@ -15,7 +15,6 @@ from msgspec.structs import asdict
 
 from geohmm.api.result import Result
 from geohmm.api.settings import Settings
-from geohmm.choices import AnyDecoding
 from geohmm.compute.cluster import check_workers, compute_on
 from geohmm.compute.runner import on_the_client
 from geohmm.engine.run import label_scene, make_loop
@@ -29,6 +28,7 @@ from geohmm.io.scene.bands import listed
 from geohmm.io.scene.open import examine_scene, pixel_files, settle_fill
 from geohmm.legend import Legend, MapLegend
 from geohmm.model.model import Model
+from geohmm.options import AnyDecoding
 from geohmm.training import initial, review
 from geohmm.training.classifier import predict
 from geohmm.training.held_out import format_training_table

@@ -1,6 +1,5 @@
 """`years`."""
 
-import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -15,8 +14,9 @@ import xarray as xr
 from msgspec.structs import asdict
 
 from geohmm.analysis.change import Transitions
-from geohmm.api.settings import Settings, taking
+from geohmm.api.settings import Settings
 from geohmm.api.stages import closing_files, computing, open_input, show_legend
+from geohmm.commands import checked
 from geohmm.compute.runner import on_the_client
 from geohmm.engine.cells import cell_size
 from geohmm.engine.run import make_loop, start_passes
@@ -40,7 +40,6 @@ from geohmm.io.years import (
 )
 from geohmm.legend import Legend
 from geohmm.methods.years import Chain, Year
-from geohmm.options import YEARS
 from geohmm.training.initial import smooth_probabilities
 from geohmm.window import Window
 
@@ -71,7 +70,7 @@ class YearMaps:
         return aligned([["from \\ to", *(row[0] for row in rows)], *rows])
 
 
-@taking(YEARS)
+@checked
 def years(inputs: Any, output: PathLike | None = None, **options: Any) -> YearMaps:
     """Map several years together, with one hidden Markov model over rows, columns and years.
 
@@ -95,7 +94,6 @@ def years(inputs: Any, output: PathLike | None = None, **options: Any) -> YearMa
     >>> list(found.maps), list(found.rotation.columns)
     (['2023', '2024'], ['from', 'to', 'probability'])
     """
-    inspect.signature(years).bind(inputs, output, **options)
     rotation, named = options.pop("rotation", None), named_inputs(inputs)
     settings = Settings.of(options | {"from_probabilities": True})
     with closing_files(), ExitStack() as stack:

@@ -1,22 +1,25 @@
-"""`geohmm qgis-plugin`."""
+"""Write the QGIS plugin: its code, and the table of commands as plain data for its dialogs."""
 
 import json
-import logging
 import os
+import re
 import sys
 import zipfile
 from importlib.resources import files
 from typing import Any
 
-import click
+from msgspec.structs import asdict
 
-from geohmm.cli.dialogs import describe
-from geohmm.cli.options import output_option, overwrite_option, verbosity_options
+from geohmm.commands import COMMANDS, SECTIONS, Command, checked
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, staged
+from geohmm.options import Option, flag
 from geohmm.qgis.process import OF_THE_INTERPRETER
 from geohmm.version import __version__
 
+# Options that most runs leave alone.
+_ADVANCED = {*SECTIONS["Method"], *SECTIONS["Fitting"], *SECTIONS["Running"]} - {"overwrite"}
+_ADVANCED |= {"co", "nodata", "priors", "holdout", "from_probabilities"}
 _FOLDER = "geohmm_qgis"
 _METADATA = f"""[general]
 name=geohmm
@@ -31,6 +34,7 @@ hasProcessingProvider=yes
 """
 
 
+@checked
 def qgis_plugin(output: PathLike, *, overwrite: bool = False) -> None:
     """Write a QGIS plugin that adds geohmm's commands to the Processing toolbox.
 
@@ -51,14 +55,12 @@ def qgis_plugin(output: PathLike, *, overwrite: bool = False) -> None:
     --------
     >>> geohmm.qgis_plugin("geohmm.zip")
     """
-    from geohmm.cli.main import main
-
     if not os.fspath(output).lower().endswith(".zip"):
         raise GeohmmError(f"QGIS installs plugins from zip files, so end the name {output} in .zip")
     contents = {
         "python": sys.executable,
         "environment": {name: os.environ[name] for name in OF_THE_INTERPRETER if name in os.environ},
-        "commands": [describe(other) for other in main.commands.values() if other is not command],
+        "commands": [_describe(name, command) for name, command in COMMANDS.items() if name != "qgis_plugin"],
     }
     with staged(output, overwrite=overwrite) as scratch, zipfile.ZipFile(scratch, "w") as plugin:
         plugin.writestr(f"{_FOLDER}/metadata.txt", _METADATA)
@@ -68,19 +70,26 @@ def qgis_plugin(output: PathLike, *, overwrite: bool = False) -> None:
                 plugin.writestr(f"{_FOLDER}/{module.name}", module.read_bytes())
 
 
-@click.command("qgis-plugin")
-@output_option("The plugin: a .zip.")
-@overwrite_option
-@verbosity_options
-def command(**options: Any) -> None:
-    """Write a plugin that puts these commands in QGIS's Processing toolbox.
+def _describe(name: str, command: Command) -> dict[str, Any]:
+    paragraphs = command.help.partition("\b")[0].strip().split("\n\n")
+    return {
+        "name": name.replace("_", "-"),
+        "help": [" ".join(paragraph.split()) for paragraph in paragraphs],
+        "parameters": [_describe_option(*pair) for pair in command.options.items()],
+    }
 
-    \b
-    Example:
-      geohmm qgis-plugin -o geohmm.zip
-    """
-    qgis_plugin(**options)
-    logging.getLogger("geohmm").info(
-        "In QGIS, choose Plugins > Manage and Install Plugins > Install from ZIP, and pick %s.",
-        options["output"],
-    )
+
+def _describe_option(name: str, option: Option) -> dict[str, Any]:
+    """Return an option as plain data, with its name in the dialog and its kind of file or value."""
+    described = asdict(option) | {
+        "type": None,
+        "name": name.upper(),
+        "flag": flag(name),
+        "kind": option.reads or option.writes or option.plain_type.__name__,
+        "advanced": name in _ADVANCED,
+    }
+    if option.positional:
+        described.update(name=re.sub(r"\W", "", option.metavar), flag="")
+    if option.choices:
+        described["help"] = f"{', '.join(option.choices)}. {option.help}"
+    return described

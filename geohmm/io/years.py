@@ -21,7 +21,7 @@ from geohmm.io.scene.bands import listed
 from geohmm.io.scene.reader import scene_reader_of
 from geohmm.io.tables import find_column, numbers, read_table
 from geohmm.legend import Legend
-from geohmm.limits import MAX_CLASSES
+from geohmm.options import MAX_CLASSES
 
 log = logging.getLogger("geohmm")
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from geohmm.choices import BpOptions
 from geohmm.compute.totals import Totals, exact
 from geohmm.kernels import planes
 from geohmm.kernels.bp import propagate, room_to_propagate, switch_probabilities
 from geohmm.kernels.counts import count_pairs
 from geohmm.methods.decoder import Context, Decoded, Decoder, Tile
 from geohmm.model.features.filters import neighbour_steps
+from geohmm.options import BpOptions
 
 EVIDENCE = 0.4  # the weight of a log-likelihood at strength 1; neighbours' noise is not independent
 EDGES = 0.3  # how fast a switch becomes free as two neighbours' spectra part

@@ -5,14 +5,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from geohmm.choices import METHODS
 from geohmm.compute.totals import Totals
 from geohmm.kernels.counts import Core
 from geohmm.kernels.posteriors import best_class, exponentiate, normalise
 from geohmm.legend import NODATA
-from geohmm.limits import MAX_CLASSES
 from geohmm.model.model import Model
 from geohmm.model.spectra import Spectra
+from geohmm.options import MAX_CLASSES, METHODS
 
 Context = dict[str, np.ndarray]
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from geohmm.choices import IcmOptions
 from geohmm.compute.totals import Totals
 from geohmm.kernels.counts import PATTERN_WEIGHTS, count_patterns
 from geohmm.kernels.icm import conditional_modes
 from geohmm.methods.decoder import Context, Decoded, Sweeper, Tile
+from geohmm.options import IcmOptions
 
 LARGEST_BETA = 3.0  # a clean map has no finite estimate
 

@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from geohmm.choices import LocalPosteriorOptions
 from geohmm.compute.totals import Totals
 from geohmm.kernels import planes
 from geohmm.kernels.counts import STEPS, count_pairs
@@ -12,6 +11,7 @@ from geohmm.kernels.icm import add_local_prior, add_neighbour_evidence, conditio
 from geohmm.kernels.posteriors import best_class
 from geohmm.methods.decoder import Context, Decoded, Sweeper, Tile
 from geohmm.model.model import Model
+from geohmm.options import LocalPosteriorOptions
 
 EARLY_SWEEPS = 3
 PRIOR_REACH = 4

@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from geohmm.choices import CepOptions, PcvtOptions
 from geohmm.compute.totals import Totals, exact
 from geohmm.kernels import planes
 from geohmm.kernels.cep import propagate
@@ -17,6 +16,7 @@ from geohmm.kernels.posteriors import exponentiate, normalise
 from geohmm.legend import NODATA
 from geohmm.methods.decoder import Context, Decoded, Decoder, Sweeper, Tile
 from geohmm.model.model import Model
+from geohmm.options import CepOptions, PcvtOptions
 
 PSEUDO_COUNT = 1.0
 

@@ -8,11 +8,9 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct, field
 
-from geohmm.choices import METHODS, AnyDecoding
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, staged
 from geohmm.legend import Legend
-from geohmm.limits import MAX_CLASSES, MAX_MODEL_BYTES
 from geohmm.model.bands import Bands
 from geohmm.model.domain import ApplicabilityDomain, band_groups
 from geohmm.model.emissions.emission import Density, Probabilities
@@ -22,6 +20,7 @@ from geohmm.model.emissions.univariate import Univariate
 from geohmm.model.features.features import Features
 from geohmm.model.features.filters import EDGE
 from geohmm.model.features.standardise import Standardise
+from geohmm.options import MAX_CLASSES, MAX_MODEL_BYTES, METHODS, AnyDecoding
 
 VERSION = 2
 EDGE_1 = 3.0  # the denoising filter's, in format 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from geohmm.kernels import planes
 from geohmm.kernels.spectra import gap_runs, move_runs
-from geohmm.limits import MAX_BANDS
+from geohmm.options import MAX_BANDS
 
 _BAND_KEYS = np.random.default_rng(0).integers(2**63, size=MAX_BANDS)
 

@@ -1,136 +1,176 @@
-"""A command's parameter as the widgets of a dialog, and their values as the command's arguments."""
+"""A command's option as the widgets of a dialog, and their values as the command's arguments."""
 
 from __future__ import annotations
 
 import re
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from qgis import core
 
-from .layers import path_of
-
 ADVANCED = core.QgsProcessingParameterDefinition.Flag.FlagAdvanced  # Qt 6 has only fully scoped enums
-MORE = "{}_PATHS"  # for what no layer can stand for: products, folders, patterns and URLs
 _LONGEST_LABEL = 60
-_SWITCH = ["yes", "no"]
 _LAYERS = ("raster", "vector", "layer")
 
-
-def title_of(parameter: dict) -> str:
-    return parameter["name"].replace("_", " ").capitalize()
-
-
-def definitions(parameter: dict, names: dict[str, str]) -> list[Any]:
-    """`names` gives each parameter's name in the dialog by its key."""
-    name, title = parameter["name"], title_of(parameter)
-    summary = re.split(r"[.,;:](?: |$)", parameter["help"])[0]  # labels do not wrap; the panel has the rest
-    label = summary if summary and name == "OUTPUT" else f"{title}: {summary[:1].lower()}{summary[1:]}"
-    label = label if summary and len(label) <= _LONGEST_LABEL else title
-    has_more = parameter["repeats"] and parameter["type"] in _LAYERS
-    optional = has_more or not parameter["required"]
-    if parameter["writes"]:
-        made = [_output(parameter, label, optional)]
-    else:
-        made = [_input(parameter, label, optional, names)]
-    if has_more:
-        label = f"{title}, as paths: folders, patterns or URLs, one a line"
-        made.append(core.QgsProcessingParameterString(MORE.format(name), label, None, True, True))
-    for definition in made:
-        definition.setHelp(parameter["help"])
-        if parameter["advanced"] or (definition is not made[0] and not parameter["required"]):
-            definition.setFlags(definition.flags() | ADVANCED)
-    return made
+_File, _Number = core.QgsProcessingParameterFile, core.QgsProcessingParameterNumber
+# The widget for each kind of file or value.
+_INPUTS = {
+    "raster": core.QgsProcessingParameterRasterLayer,
+    "vector": partial(
+        core.QgsProcessingParameterFeatureSource, types=[core.QgsProcessing.SourceType.TypeVector]
+    ),
+    "layer": core.QgsProcessingParameterMapLayer,
+    "table": _File,
+    "file": _File,
+    "folder": partial(_File, behavior=_File.Behavior.Folder),
+    "bool": core.QgsProcessingParameterBoolean,
+    "int": partial(_Number, minValue=0),
+    "float": partial(_Number, type=_Number.Type.Double),
+    "str": core.QgsProcessingParameterString,
+}
+_OUTPUTS = {
+    "raster": core.QgsProcessingParameterRasterDestination,
+    "vector": core.QgsProcessingParameterVectorDestination,
+    "folder": core.QgsProcessingParameterFolderDestination,
+}
+_Lines = partial(core.QgsProcessingParameterString, multiLine=True)
 
 
-def _output(parameter: dict, label: str, optional: bool) -> Any:
-    name, kind = parameter["name"], parameter["type"]
-    settings = {"optional": optional, "createByDefault": name == "OUTPUT" or not optional}
-    if kind == "raster":
-        return core.QgsProcessingParameterRasterDestination(name, label, **settings)
-    if kind == "vector":
-        return core.QgsProcessingParameterVectorDestination(name, label, **settings)
-    if kind == "folder":
-        return core.QgsProcessingParameterFolderDestination(name, label)
-    formats = ";;".join(f"{ending.upper()} files (*.{ending})" for ending in parameter["endings"])
-    return core.QgsProcessingParameterFileDestination(name, label, formats, **settings)
+class Parameter(SimpleNamespace):
+    """One option of a command.
 
+    It has the attributes of `geohmm.options.Option`, and its `name` in the dialog, its `flag`, its `kind` of
+    file or value, and whether it is `advanced`.
+    """
 
-def _input(parameter: dict, label: str, optional: bool, names: dict[str, str]) -> Any:
-    name, kind, default = parameter["name"], parameter["type"], parameter["default"]
-    settings = {"name": name, "description": label, "optional": optional}
-    if kind == "raster" and parameter["repeats"]:
-        return core.QgsProcessingParameterMultipleLayers(
-            layerType=core.QgsProcessing.SourceType.TypeRaster, **settings
-        )
-    if kind == "raster":
-        return core.QgsProcessingParameterRasterLayer(**settings)
-    if kind == "vector":
-        return core.QgsProcessingParameterFeatureSource(
-            types=[core.QgsProcessing.SourceType.TypeVector], **settings
-        )
-    if kind == "layer":
-        return core.QgsProcessingParameterMapLayer(**settings)
-    if kind == "field":
-        return core.QgsProcessingParameterField(
-            parentLayerParameterName=names[parameter["layer"]], **settings
-        )
-    if kind in ("table", "file", "folder") and not parameter["repeats"]:
-        File = core.QgsProcessingParameterFile
-        return File(behavior=File.Behavior.Folder if kind == "folder" else File.Behavior.File, **settings)
-    if kind == "flag" and not parameter["flag_off"]:
-        return core.QgsProcessingParameterBoolean(name, label, False)
-    if kind in ("flag", "choice"):
-        choices = parameter["choices"] or _SWITCH
-        default = default if default in choices else None
-        settings.update(optional=optional and default is None, defaultValue=default)
-        return core.QgsProcessingParameterEnum(options=choices, usesStaticStrings=True, **settings)
-    if kind == "integer" and not parameter["repeats"]:
-        return core.QgsProcessingParameterNumber(defaultValue=default, minValue=0, **settings)
-    if kind == "number" and not parameter["repeats"]:
-        Number = core.QgsProcessingParameterNumber
-        return Number(type=Number.Type.Double, defaultValue=default, **settings)
-    return core.QgsProcessingParameterString(defaultValue=default, multiLine=parameter["repeats"], **settings)
+    @property
+    def title(self) -> str:
+        return self.name.replace("_", " ").capitalize()
 
+    def make_widgets(self, help: str) -> list[Any]:
+        """Return the option's widget and, if it takes several layers, a second one for paths."""
+        summary = re.split(r"[.,;:](?: |$)", help)[0]  # labels do not wrap; the panel has the rest
+        label = summary if self.name == "OUTPUT" else f"{self.title}: {summary[:1].lower()}{summary[1:]}"
+        if not summary or len(label) > _LONGEST_LABEL:
+            label = self.title
+        has_paths = self.repeats and self.kind in _LAYERS
+        optional = has_paths or (self.default is None and not self.required and not self.positional)
+        widgets = [self._widget_class()(self.name, label, defaultValue=self.default, optional=optional)]
+        if has_paths:  # for what no layer can stand for
+            label = f"{self.title}, as paths: folders, patterns or URLs, one a line"
+            widgets.append(_Lines(f"{self.name}_PATHS", label, optional=True))
+        for widget in widgets:
+            widget.setHelp(help)
+            if self.advanced or (widget is not widgets[0] and not self.required):
+                widget.setFlags(widget.flags() | ADVANCED)
+        return widgets
 
-def values_of(parameter: dict, algorithm: Any, given: dict, context: Any) -> list[str]:
-    """What the user chose, as text; nothing if that is the default."""
-    name, kind = parameter["name"], parameter["type"]
-    more = _lines(algorithm.parameterAsString(given, MORE.format(name), context))
-    asked = (given, name, context)
-    if given.get(name) in (None, "", [], core.NULL):
-        return more
-    if parameter["writes"]:
-        if kind in _LAYERS:
+    def _widget_class(self) -> Any:
+        if self.writes:
+            endings = re.findall(r"(?<![\w.])\.([a-z]+)\b", self.help)
+            formats = ";;".join(f"{ending.upper()} files (*.{ending})" for ending in endings)
+            file = partial(core.QgsProcessingParameterFileDestination, fileFilter=formats)
+            return partial(
+                _OUTPUTS.get(self.kind, file), createByDefault=self.name == "OUTPUT" or self.positional
+            )
+        if self.field_of:
+            return partial(core.QgsProcessingParameterField, parentLayerParameterName=self.field_of.upper())
+        if self.choices or (self.kind == "bool" and self.default is None):
+            choices = self.choices or ["yes", "no"]
+            return partial(core.QgsProcessingParameterEnum, options=choices, usesStaticStrings=True)
+        if self.repeats and self.kind == "raster":
+            return partial(
+                core.QgsProcessingParameterMultipleLayers, layerType=core.QgsProcessing.SourceType.TypeRaster
+            )
+        if self.repeats and self.kind not in _LAYERS:
+            return _Lines
+        return _INPUTS[self.kind]
+
+    def read_values(self, algorithm: Any, given: dict, context: Any) -> list[Any]:
+        """Return what the user chose; nothing if that is the default."""
+        values = _lines(algorithm.parameterAsString(given, f"{self.name}_PATHS", context))
+        if given.get(self.name) not in (None, "", [], core.NULL):
+            values[:0] = self._read_widget(algorithm, given, self.name, context)
+        return [value for value in values if value != self.default]
+
+    def _read_widget(self, algorithm: Any, *asked: Any) -> list[Any]:
+        if self.writes in _LAYERS:
             return [algorithm.parameterAsOutputLayer(*asked)]
-        return [algorithm.parameterAsFileOutput(*asked)]
-    if kind == "raster" and parameter["repeats"]:
-        return [path_of(layer) for layer in algorithm.parameterAsLayerList(*asked)] + more
-    if kind in _LAYERS:
-        return [_layer_path(algorithm, given, name, context), *more]
-    if kind == "flag" and not parameter["flag_off"]:
-        return ["yes"] * algorithm.parameterAsBoolean(*asked)
-    if kind in ("integer", "number") and not parameter["repeats"]:
-        number = (algorithm.parameterAsInt if kind == "integer" else algorithm.parameterAsDouble)(*asked)
-        return [] if number == parameter["default"] else [repr(number)]
-    text = algorithm.parameterAsString(*asked)
-    return _lines(text) if parameter["repeats"] else [] if text in ("", parameter["default"]) else [text]
+        if self.writes:
+            return [algorithm.parameterAsFileOutput(*asked)]
+        if self.repeats and self.kind == "raster":
+            return list(map(_path_of, algorithm.parameterAsLayerList(*asked)))
+        if self.kind in _LAYERS:
+            return [_read_layer(algorithm, *asked)]
+        if self.default is False:
+            return [algorithm.parameterAsBoolean(*asked)]
+        numbers = {"int": algorithm.parameterAsInt, "float": algorithm.parameterAsDouble}
+        if self.kind in numbers and not self.repeats:
+            return [numbers[self.kind](*asked)]
+        return _lines(algorithm.parameterAsString(*asked))
+
+    def as_arguments(self, value: Any) -> list[str]:
+        """Return the words that give the option this value on the command line."""
+        if self.kind == "bool":
+            return [f"--no-{self.flag[2:]}" if value == "no" else self.flag]
+        return [*self.flag.split(), str(value)]
 
 
-def _layer_path(algorithm: Any, given: dict, name: str, context: Any) -> str:
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def _read_layer(algorithm: Any, given: dict, name: str, context: Any) -> str:
+    """Return the path of the layer that a widget holds, or its text if that names no layer."""
     value, features = given[name], None
     if isinstance(value, core.QgsProcessingFeatureSourceDefinition):
         if value.selectedFeaturesOnly or value.featureLimit >= 0:
             features = algorithm.parameterAsSource(given, name, context)
         given = {name: value.source}
     layer = algorithm.parameterAsLayer(given, name, context)
-    return algorithm.parameterAsString(given, name, context) if layer is None else path_of(layer, features)
+    return algorithm.parameterAsString(given, name, context) if layer is None else _path_of(layer, features)
 
 
-def arguments_of(parameter: dict, values: list[str]) -> list[str]:
-    if parameter["type"] == "flag":
-        return [parameter["flag" if value == "yes" else "flag_off"] for value in values]
-    return [part for value in values for part in (parameter["flag"], value) if part]
+def _path_of(layer: Any, features: Any = None) -> str:
+    """Return a file that holds what QGIS shows, or only these `features`, such as a layer's selection."""
+    has_stored_crs = layer.crs() == layer.dataProvider().crs()
+    if not isinstance(layer, core.QgsVectorLayer):
+        if layer.providerType() != "gdal":
+            raise core.QgsProcessingException(f"{layer.name()} is not a raster file; export it as a GeoTIFF")
+        if not has_stored_crs:
+            raise core.QgsProcessingException(
+                f"the CRS of {layer.name()} is set only in this project; "
+                "store it in the file with Raster > Projections > Assign Projection"
+            )
+        return layer.source()
+    if features is None and layer.providerType() == "ogr" and has_stored_crs and not layer.isModified():
+        parts = core.QgsProviderRegistry.instance().decodeUri("ogr", layer.source())
+        has_stored_fields = layer.fields().names() == layer.dataProvider().fields().names()
+        path, name = parts["path"], parts.get("layerName")
+        # Anything more in the source is a filter, an archive or an option that only QGIS knows.
+        if has_stored_fields and Path(path).exists() and layer.source() in (path, f"{path}|layername={name}"):
+            return layer.source()
+    return _export(layer, features)
 
 
-def _lines(text: str) -> list[str]:
-    return [line.strip() for line in text.splitlines() if line.strip()]
+def _export(layer: Any, features: Any) -> str:
+    """Write a copy with the layer's filter, joins and unsaved edits."""
+    path = core.QgsProcessingUtils.generateTempFilename("layer.gpkg")
+    options = core.QgsVectorFileWriter.SaveVectorOptions()
+    options.layerOptions = ["FID=geohmm_fid"]  # the layer's own `fid` may be blank or repeated
+    writer = core.QgsVectorFileWriter.create(
+        path, layer.fields(), layer.wkbType(), layer.crs(), layer.transformContext(), options
+    )
+    unchecked = core.QgsProcessingFeatureSource.Flag.FlagSkipGeometryValidityChecks
+    rows = (
+        layer.getFeatures() if features is None else features.getFeatures(core.QgsFeatureRequest(), unchecked)
+    )
+    if (
+        writer.hasError() != writer.WriterError.NoError
+        or not all(map(writer.addFeature, rows))
+        or not writer.flushBuffer()
+    ):
+        raise core.QgsProcessingException(f"cannot copy {layer.name()} for geohmm: {writer.errorMessage()}")
+    return path

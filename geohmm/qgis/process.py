@@ -22,11 +22,13 @@ class Failure(Exception):
 
 
 class Program(NamedTuple):
+    """How to start geohmm."""
+
     command: list[str]
     environment: dict[str, str]  # its own values for OF_THE_INTERPRETER
 
     def run(self, arguments: list[str], feedback: Any) -> str:
-        """What the command printed. `feedback` is a QgsProcessingFeedback."""
+        """Run a command, and return what it printed. `feedback` is a QgsProcessingFeedback."""
         inherited = {name: os.environ[name] for name in os.environ if name not in OF_THE_INTERPRETER}
         environment = {**inherited, "PATH": os.environ.get("PATH", ""), **self.environment}
         environment.update(GEOHMM_PROGRESS="json", PYTHONIOENCODING="utf-8")

@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from geohmm.choices import STARTS, AnyDecoding
 from geohmm.engine.run import index_classes
 from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError
 from geohmm.io.maps.probabilities import legend_of_bands
 from geohmm.io.scene.bands import listed
 from geohmm.legend import Legend
-from geohmm.limits import MAX_CLASSES
 from geohmm.methods.decoder import decoder_class
 from geohmm.model.bands import Bands, is_season
 from geohmm.model.clusters import first_clusters, fit_conversion
@@ -27,7 +25,7 @@ from geohmm.model.features.filters import Denoise
 from geohmm.model.features.season import GapFill, Projector
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.model import Model, parse_priors
-from geohmm.options import Classes, Method
+from geohmm.options import MAX_CLASSES, STARTS, AnyDecoding, Classes, Method
 from geohmm.training.classifier import fit_and_predict
 from geohmm.training.labels import read_labels
 from geohmm.training.pixels import Labelled

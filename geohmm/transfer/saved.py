@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from geohmm.choices import AnyDecoding, IcmOptions
 from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError
 from geohmm.io.scene.bands import listed
@@ -20,6 +19,7 @@ from geohmm.model.features.filters import median_roughness
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.model import Model, parse_priors
 from geohmm.model.spectra import Spectra
+from geohmm.options import AnyDecoding, IcmOptions
 from geohmm.transfer.novelty import report_uncovered, report_unknown, unknown_share
 from geohmm.transfer.radiometry import (
     REMEDY,

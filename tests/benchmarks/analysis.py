@@ -20,7 +20,7 @@ import rasterio
 import shapely
 
 import geohmm
-from geohmm.api.settings import flag
+from geohmm.options import flag
 from tests.benchmarks.measure import GEOHMM, cost_of, read
 
 MIN_PIXELS = 12

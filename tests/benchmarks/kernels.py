@@ -10,9 +10,9 @@ import numpy as np
 
 import geohmm
 from geohmm.api.farm import Farm
-from geohmm.choices import FAMILIES, METHODS
 from geohmm.methods.decoder import Tile, decoder_of
 from geohmm.model.bands import Storage
+from geohmm.options import FAMILIES, METHODS
 
 
 @numba.njit

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 import geohmm
-from geohmm.choices import METHODS
+from geohmm.options import METHODS
 from tests.benchmarks import peers
 from tests.benchmarks.measure import cost_of, error, read
 

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from geohmm.api.farm import Farm, FarmSeason
-from geohmm.choices import METHODS
+from geohmm.options import METHODS
 from tests.benchmarks.measure import GEOHMM, cost_of, error, read
 from tests.benchmarks.speed import FLOOR, FROM_PYTHON
 

@@ -20,7 +20,7 @@ from scipy import ndimage
 
 import geohmm
 from geohmm.api.farm import Farm
-from geohmm.choices import EMISSIONS, METHODS
+from geohmm.options import EMISSIONS, METHODS
 from tests.benchmarks import peers
 from tests.benchmarks.formats import FORMATS, seconds_to_decode, serving
 from tests.benchmarks.measure import GEOHMM, cost_of, error, read

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import geohmm
-from geohmm.api.settings import flag
+from geohmm.options import flag
 from tests.benchmarks.measure import GEOHMM
 from tests.cluster.conftest import ITERATING, bits, cases, mounting, threaded
 from tests.cluster.processes import in_own_mounts, wait_for

@@ -13,7 +13,7 @@ import xarray as xr
 from geohmm import GeohmmError, open_scene
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.open import examine_scene
-from geohmm.limits import MAX_BANDS
+from geohmm.options import MAX_BANDS
 from tests.io.made import UTM, at, noise, physical, write
 
 GRID = Grid((40, 50), rasterio.CRS.from_string(UTM), at())

@@ -6,7 +6,6 @@ from scipy import ndimage, stats
 from scipy.special import logsumexp
 
 import geohmm
-from geohmm.choices import SELECTORS
 from geohmm.kernels.planes import from_rows
 from geohmm.model.emissions.emission import density_class
 from geohmm.model.emissions.families import FAMILIES
@@ -14,6 +13,7 @@ from geohmm.model.emissions.mixture import Mixture
 from geohmm.model.emissions.normal import fit_normals
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.spectra import Spectra
+from geohmm.options import SELECTORS
 from tests.scenes import fields, kappa, patches, voronoi
 
 DISTINCT = {
@@ -103,8 +103,8 @@ def test_sub_classes_separate_what_one_normal_cannot():
     assert kappa(maps[0].labels, truth) > 0.9 > 0.7 > kappa(maps[1].labels, truth)
 
 
-@pytest.mark.parametrize("emission", list(geohmm.choices.EMISSIONS))
-@pytest.mark.parametrize("method", list(geohmm.choices.METHODS))
+@pytest.mark.parametrize("emission", list(geohmm.options.EMISSIONS))
+@pytest.mark.parametrize("method", list(geohmm.options.METHODS))
 def test_any_emission_works_with_any_method_on_values_around_zero(method, emission):
     image, truth, _ = fields((60, 60), classes=2, apart=4, across=20, holes=0.02)
     result = geohmm.segment(image - 11, classes=2, method=method, emission=emission, max_iter=3)
@@ -161,7 +161,7 @@ def test_200_bands_and_three_pixels_in_a_class(emission):
 def test_wild_pixels_get_a_class_and_spoil_nothing():
     image, truth, _ = fields((80, 80), apart=3)
     image[0, 9, 9::18], image[1, 10, 9::18] = 3e38, -3e38
-    for method in geohmm.choices.METHODS:
+    for method in geohmm.options.METHODS:
         for source in {"train": patches(truth)}, {"classes": 3}:
             labels = geohmm.segment(image, method=method, **source).labels.values
             assert labels.all()

@@ -8,7 +8,7 @@ import xarray as xr
 
 import geohmm
 from geohmm import GeohmmError
-from geohmm.choices import METHODS
+from geohmm.options import METHODS
 from tests.scenes import fields, patches
 
 IMAGE, TRUTH, _ = fields((70, 80), bands=3)

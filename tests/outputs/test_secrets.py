@@ -15,7 +15,7 @@ from rasterio.session import Session
 
 import geohmm
 from geohmm.api.farm import Farm
-from geohmm.cli.console import guard_console
+from geohmm.cli.process import guard_console
 from geohmm.errors import LOGGERS, GeohmmError, public, public_name
 
 URL = "https://me:SECRET@host/a.tif?se=2030&sig=SEC/RET%3D"

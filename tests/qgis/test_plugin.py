@@ -8,11 +8,9 @@ import time
 import zipfile
 from unittest.mock import Mock
 
-import click
 import pytest
 
 import geohmm
-from geohmm.cli.dialogs import describe
 from geohmm.cli.main import main
 from geohmm.compute.runner import progress_bar
 from geohmm.qgis.process import Failure, Program
@@ -38,19 +36,21 @@ def test_the_zip_describes_every_command_and_needs_nothing_of_geohmm(tmp_path):
     assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names == {"qgis", "processing"}
 
 
-@pytest.mark.parametrize("name", main.commands)
-def test_files_and_fields_are_declared_so_that_they_get_pickers(name):
-    command = main.commands[name]
-    described = {parameter["key"]: parameter for parameter in describe(command)["parameters"]}
-    assert len({parameter["name"] for parameter in described.values()}) == len(described)
-    for parameter in (parameter for parameter in command.params if parameter.expose_value):
-        facts = described[parameter.name]
-        if isinstance(parameter, click.Argument) or parameter.metavar in ("FILE", "CSV", "INPUT", "DIR"):
-            assert facts["type"] != "text", parameter.name
-        if parameter.name.endswith("field"):
-            assert described[facts["layer"]]["type"] in ("vector", "layer")
-        if facts["writes"] and facts["type"] in ("file", "table"):
-            assert facts["endings"] and "tif" not in facts["endings"], parameter.name
+def test_files_and_fields_are_declared_so_that_they_get_pickers(tmp_path):
+    geohmm.qgis_plugin(tmp_path / "a.zip")
+    with zipfile.ZipFile(tmp_path / "a.zip") as plugin:
+        commands = json.loads(plugin.read("geohmm_qgis/commands.json"))["commands"]
+    for command in commands:
+        described = {facts["name"]: facts for facts in command["parameters"]}
+        assert len(described) == len(command["parameters"])
+        for name, facts in described.items():
+            if facts["positional"] or facts["metavar"] in ("FILE", "CSV", "INPUT...", "DIR"):
+                assert facts["kind"] != "str", name
+            if name.endswith("FIELD"):
+                assert described[facts["field_of"].upper()]["kind"] in ("vector", "layer")
+            if facts["writes"] in ("file", "table"):  # the picker offers the endings that the help names
+                endings = re.findall(r" \.([a-z]+)", facts["help"])
+                assert endings and "tif" not in endings, name
 
 
 def test_progress_notes_and_tables_reach_the_dialog(monkeypatch, capsys):

@@ -23,6 +23,7 @@ from geohmm.analysis.report.rounding import significant
 from geohmm.analysis.report.tables import accuracy_parts, area_rows, district_parts
 from geohmm.analysis.tally import tally
 from geohmm.analysis.zone_layers import read_zones
+from geohmm.commands import checked
 from geohmm.errors import GeohmmError, public, public_name
 from geohmm.files import PathLike, check_output, staged
 from geohmm.io.maps.open import LabelMap, MapSource
@@ -32,6 +33,7 @@ from geohmm.version import __version__
 MAX_SUMMARY_PIXELS = 10**8  # showing a variable in a notebook must not start a long run
 
 
+@checked
 def report(
     labels: MapSource,
     output: PathLike,

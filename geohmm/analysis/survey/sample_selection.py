@@ -22,6 +22,7 @@ from geohmm.analysis.survey.allocation import CONFIDENCE_CUTS, plan, points_per_
 from geohmm.analysis.survey.frames import encode_frames
 from geohmm.analysis.tally import hectares_or_pixels, measure, within
 from geohmm.analysis.zone_layers import read_zones
+from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, check_output
 from geohmm.io.maps.open import LabelMap, MapSource, check_value_count, recut
@@ -43,6 +44,7 @@ _HIDDEN = (
 )  # fmt: skip
 
 
+@checked
 def sample(
     labels: MapSource,
     n: int | None = None,

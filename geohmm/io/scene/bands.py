@@ -15,7 +15,7 @@ from geohmm.io.raster.align import Alignment, describe, footprint, no_overlap, s
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.nodata import storables
 from geohmm.io.scene.names import is_radar, key_of
-from geohmm.limits import MAX_BANDS
+from geohmm.options import MAX_BANDS
 from geohmm.window import Window
 
 BandChoice = str | int | Sequence[str | int] | None

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from geohmm.commands import checked
 from geohmm.io.raster.align import describe
 from geohmm.io.raster.array import reader_of
 from geohmm.io.raster.grid import Grid
@@ -70,6 +71,7 @@ class Info:
         return table
 
 
+@checked
 def info(input: Any, **options: Any) -> Info:
     """Say what is recognised in an input, before it is mapped.
 

@@ -11,7 +11,7 @@ from geohmm.io.names import BLANKS, class_key, headed, name_key, one_spelling
 from geohmm.io.tables import find_column, to_numbers
 from geohmm.io.vector.read import FOLDER
 from geohmm.legend import Legend
-from geohmm.limits import MAX_CLASSES
+from geohmm.options import MAX_CLASSES
 
 log = logging.getLogger("geohmm")
 

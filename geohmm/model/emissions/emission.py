@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from msgspec import Struct
 
-from geohmm.choices import EMISSIONS
 from geohmm.compute.totals import Totals
 from geohmm.errors import GeohmmError
 from geohmm.kernels import planes
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.spectra import Spectra
+from geohmm.options import EMISSIONS
 
 if TYPE_CHECKING:
     from geohmm.model.emissions.variance import FieldSample

@@ -1,6 +1,7 @@
-"""Ctrl-C and SIGTERM end a command promptly, and leave nothing behind."""
+"""The command's process: a console that prints no secret, and signals that end a run promptly and cleanly."""
 
 import atexit
+import io
 import logging
 import multiprocessing
 import os
@@ -10,7 +11,25 @@ import sys
 import threading
 import time
 
+from geohmm.errors import public
 from geohmm.files import remove_scratch_folders
+
+
+class _Console(io.TextIOWrapper):
+    """A stream that hides passwords and tokens."""
+
+    def write(self, text: str) -> int:
+        # click writes bytes to learn whether a stream takes them, so those must still fail.
+        super().write(public(text) if isinstance(text, str) else text)
+        return len(text)
+
+
+def guard_console() -> None:
+    """Print no secret, even in a library's warning or traceback, and escape what the code page lacks."""
+    for name in "stdout", "stderr":
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            setattr(sys, name, _Console(stream.buffer, stream.encoding, "backslashreplace", None, True))
+
 
 GRACE = 1.2  # seconds
 
@@ -30,6 +49,7 @@ def stop_on_signals() -> None:
 
 
 def _unwind(number: int, _frame: object) -> None:
+    """Leave the main thread by an exception, so that half-written files are removed."""
     for again in signal.SIGINT, signal.SIGTERM:  # a second one would interrupt the cleaning
         signal.signal(again, signal.SIG_IGN)
     # A finalizer would swallow the exit and print it; the watcher then ends the run.
@@ -40,6 +60,7 @@ def _unwind(number: int, _frame: object) -> None:
 
 
 def _watch(listening: socket.socket) -> None:
+    """End the process if it is still there a moment after a signal."""
     while (number := listening.recv(1)[0]) not in (signal.SIGINT, signal.SIGTERM):
         pass
     time.sleep(GRACE)
