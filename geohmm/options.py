@@ -29,7 +29,7 @@ class Option(Struct, frozen=True):
     help: str = ""
     type: Any = Any  # values are converted to it, and refused if they cannot be
     default: Any = None
-    choices: tuple[str, ...] = ()
+    choices: Collection[str] = ()
     repeats: bool = False
     required: bool = False  # on the command line; in Python the function's signature decides
     positional: bool = False
@@ -265,13 +265,13 @@ class InputOptions(Struct, frozen=True):
 class Method(Struct, frozen=True):
     """The decoder, the emission and the filter. Each decoder has options of its own too."""
 
-    method: Annotated[str | None, Option("NAME", "The decoder.  [default: bp]", choices=(*METHODS,))] = None
+    method: Annotated[str | None, Option("NAME", "The decoder.  [default: bp]", choices=METHODS)] = None
     emission: Annotated[
         Any,
         Option(
             "NAME",
             "The density of each class.  [default: mixture]",
-            choices=(*EMISSIONS,),
+            choices=EMISSIONS,
             needs=FITTED_HERE,
             takes="_Classifier",
         ),

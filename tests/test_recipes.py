@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 import geohmm
-from geohmm import choices
+from geohmm import options
 from geohmm.model.emissions.normal import Normal
 from geohmm.model.features.step import Step
 from tests.scenes import fields, log_likelihoods, plain_model
@@ -43,7 +43,7 @@ def test_a_new_feature_step_runs_on_every_tile_with_the_halo_that_it_needs():
 
 
 def test_a_new_emission_is_trained_validated_and_decoded(monkeypatch):
-    monkeypatch.setitem(choices.EMISSIONS, "nearest-mean", f"{__name__}:NearestMean")
+    monkeypatch.setitem(options.EMISSIONS, "nearest-mean", f"{__name__}:NearestMean")
     result = geohmm.segment(IMAGE, train=TRUTH, emission="nearest-mean", method="ml")
     means = np.array([IMAGE[:, value == TRUTH].mean(1) for value in (1, 2, 3)])
     assert np.mean(result.labels.values != log_likelihoods(IMAGE, means).argmax(2) + 1) < 0.002

@@ -42,7 +42,7 @@ def make_parameter(name: str, option: Option) -> click.Parameter:
         flags.insert(0, "-o")
     if option.choices:
         kind, help = (
-            click.Choice(option.choices, case_sensitive=False),
+            click.Choice(list(option.choices), case_sensitive=False),
             f"{', '.join(option.choices)}. {help}",
         )
     if kind is bool:

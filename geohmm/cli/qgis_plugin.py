@@ -82,7 +82,8 @@ def _describe(name: str, command: Command) -> dict[str, Any]:
 def _describe_option(name: str, option: Option) -> dict[str, Any]:
     """Return an option as plain data, with its name in the dialog and its kind of file or value."""
     described = asdict(option) | {
-        "type": None,
+        "type": None,  # JSON cannot hold it
+        "choices": list(option.choices),
         "name": name.upper(),
         "flag": flag(name),
         "kind": option.reads or option.writes or option.plain_type.__name__,

@@ -236,5 +236,5 @@ def test_the_target_standard_error_is_met_and_not_by_far(design):
 def test_a_target_beyond_reach_takes_every_pixel_and_an_accuracy_needs_a_target():
     assert len(sample(MAP[60:70, :10], target_se=0.01)) == 100
     assert len(sample(CLOUDY, target_se=0.05, zones=zone_layer([shapely.box(20, 30, 60, 70)]))) == 64
-    with pytest.raises(GeohmmError, match="is for --target-se"):
+    with pytest.raises(GeohmmError, match="needs --target-se"):
         sample(MAP, expected_accuracy=0.9)

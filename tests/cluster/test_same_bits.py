@@ -16,7 +16,6 @@ from distributed import Client, wait
 from rasterio.windows import Window as RasterioWindow
 
 import geohmm
-from geohmm.choices import METHODS
 from geohmm.compute.cluster import compute_on
 from geohmm.engine import passes
 from geohmm.engine.cells import ModelPass
@@ -24,6 +23,7 @@ from geohmm.io import source as chunks
 from geohmm.io.raster.array import reader_of
 from geohmm.io.scene.open import pixels_of
 from geohmm.io.source import Source
+from geohmm.options import METHODS
 from tests.cluster.conftest import ITERATING, THOROUGH, bits, cases, mounting, slow, threaded
 from tests.cluster.processes import Cluster, in_own_mounts, wait_for
 

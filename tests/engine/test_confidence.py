@@ -5,11 +5,11 @@ import pytest
 import rasterio
 
 import geohmm
-from geohmm.choices import METHODS
 from geohmm.engine.cells import ModelPass
 from geohmm.kernels import planes
 from geohmm.kernels.posteriors import certainties
 from geohmm.legend import NODATA
+from geohmm.options import METHODS
 from tests.scenes import fields, patches
 
 IMAGE, TRUTH, _ = fields((130, 170), bands=3, holes=0.02)
