@@ -53,13 +53,13 @@ class Window(NamedTuple):
         return (rows >= self.top) & (rows < self.bottom) & (cols >= self.left) & (cols < self.right)
 
     def within(self, other: "Window") -> "Window":
-        """The same pixels, counted from `other`'s corner."""
+        """Return the same pixels, counted from `other`'s corner."""
         return Window(
             self.top - other.top, self.bottom - other.top, self.left - other.left, self.right - other.left
         )
 
     def grid_windows(self, height: int, width: int, corner: tuple[int, int] = (0, 0)) -> Iterator["Window"]:
-        """The boxes of a grid anchored at `corner` that meet this one, in reading order."""
+        """Yield the windows of a grid anchored at `corner` that meet this one, in reading order."""
         for top in range(self.top - (self.top - corner[0]) % height, self.bottom, height):
             for left in range(self.left - (self.left - corner[1]) % width, self.right, width):
                 yield Window(top, top + height, left, left + width)

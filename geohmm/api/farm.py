@@ -73,7 +73,9 @@ class Farm:
         return self._plots["crop"]
 
     def fields(self, top: int, bottom: int) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-        """The index into `crops` of these rows with a pixel more all round, and which lie in the scene."""
+        """Return the index into `crops` of these rows with a pixel more all round, and which lie in the
+        scene.
+        """
         y, x = np.ogrid[top - 1 : bottom + 1, -1 : self.size + 1]
         y, x = y - self.size / 2, x - self.size / 2
         tilted = np.array([y * np.cos(TILT) + x * np.sin(TILT), x * np.cos(TILT) - y * np.sin(TILT)])
@@ -92,7 +94,7 @@ class Farm:
         return ((100 * image + 1000).clip(1, 65535).astype(np.uint16) * seen[..., None]).transpose(2, 0, 1)
 
     def rows(self, top: int, bottom: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Stored values (band, y, x), the truth and the training labels; 0 is nodata in each."""
+        """Generate stored values (band, y, x), the truth and the training labels; 0 is nodata in each."""
         field, inside = self.fields(top, bottom)
         generator = np.random.default_rng([self.seed, top])
         noise = generator.standard_normal((*field[0].shape, self.bands + 1), np.float32)
@@ -107,7 +109,7 @@ class Farm:
         return rasterio.open(path, "w", width=self.size, height=self.size, **PROFILE | profile)
 
     def open_image(self, path: Path, **creation: Any) -> Any:
-        """A GeoTIFF to write stored values to."""
+        """Open a GeoTIFF to write stored values to."""
         profile = {"count": self.bands, "dtype": "uint16", "predictor": 2, "interleave": "band"}
         image = self._open(path, **profile | creation)
         image.scales, image.offsets = [1e-4] * self.bands, [-0.1] * self.bands
@@ -170,7 +172,7 @@ class FarmSeason:
         return sky > generator.normal(0.4, 0.9)
 
     def rows(self, top: int, bottom: int) -> np.ndarray:
-        """Stored values (date, band, y, x), with 0 under clouds and outside the scene."""
+        """Generate stored values (date, band, y, x), with 0 under clouds and outside the scene."""
         field, inside = self.farm.fields(top, bottom)
         stored = np.empty((self.images, len(BANDS), *inside.shape), np.uint16)
         for image, day in zip(stored, self.dates, strict=True):

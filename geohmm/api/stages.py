@@ -67,7 +67,10 @@ def open_input(input: Any, settings: Settings, saved: Model | None = None) -> xr
 def read_training(
     opened: xr.DataArray, settings: Settings, ground: Sequence[float] = (), fewest: int = 2
 ) -> tuple[xr.DataArray, Pool | None]:
-    """Read the training data, if any. Undeclared fill that it labels, or that is among `ground`, is ground."""
+    """Read the training data, if any.
+
+    Undeclared fill that it labels, or that is among `ground`, is ground.
+    """
     source, pool = settings.source, None
     if source.train is not None:
         scene = Scene.of(opened, settings.fitting.seed)

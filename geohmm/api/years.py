@@ -100,8 +100,8 @@ def years(inputs: Any, output: PathLike | None = None, **options: Any) -> YearMa
         scenes = [open_input(input.source, settings) for input in named]
         legend, places = joint_legend(scenes, named)
         legend, order = show_legend(legend, settings.source.legend)
-        places = [order.argsort()[own] for own in places]
-        has = np.array([np.isin(range(len(legend)), own) for own in places])
+        places = [order.argsort()[classes] for classes in places]
+        has = np.array([np.isin(range(len(legend)), classes) for classes in places])
         chain = Chain.first(has, steps_between(named), read_rotation(rotation, legend))
         grid = common_grid([Grid.of(scene) for scene in scenes], [input.name for input in named])
         if output is not None:
@@ -144,7 +144,7 @@ def _map_years(
                 f"{input.name}: {str(error).replace('--from-probabilities', 'a year')}"
             ) from error
         fitted.append(Year.of(model, scene.storage, classes, len(legend), scene.windows.values))
-        windows.update(scene.windows.boxes)
+        windows.update(scene.windows.windows)
     pixels = stack_on_grid([scene.pixels for scene in scenes], alignments)
     passes = start_passes(pixels, cell_size(chain.shares.size), settings.running, (fitted, chain))
     chain = YearsPass(layout=passes.layout, years=tuple(fitted), chain=chain).converge(passes, [*windows])

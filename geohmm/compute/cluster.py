@@ -1,24 +1,72 @@
-"""Choose where tasks run, and check a cluster before the long work starts."""
+"""Choose where tasks run, and tune the process for them while they do."""
 
+import ctypes
 import logging
 import multiprocessing
+import os
+import platform
 import signal
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from dask.system import CPU_COUNT
+from threadpoolctl import threadpool_limits
 
 from geohmm.compute.cache import cache
-from geohmm.compute.process import tuned
 from geohmm.compute.runner import Runtime, active_client, running_on
 from geohmm.errors import GeohmmError
 from geohmm.files import Scratch
 
 if TYPE_CHECKING:
     from distributed import Client
+
+
+LARGE = 2**25  # bytes; the largest allocation that glibc will learn to reuse
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+_lock = threading.Lock()
+_undo = ExitStack()
+_users = 0
+
+
+@contextmanager
+def tuned(*, worker: bool = False) -> Iterator[None]:
+    """Use one BLAS thread, and keep freed planes for the next tile. The last user to leave undoes both."""
+    global _users
+    with _lock:
+        if not _users:
+            # A threaded BLAS sums in an order that depends on its number of threads.
+            _undo.enter_context(threadpool_limits(1))
+            # Otherwise every tile's planes go back to the system and return zeroed, page by page: a tenth
+            # of a pass. glibc stops that by itself, for all smaller arrays, once it has freed this one.
+            np.empty(LARGE - 2**16, np.uint8)
+            if worker:
+                _suspend_trimming()
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _undo.close()
+
+
+def _suspend_trimming() -> None:
+    """Dask's nanny fixes glibc's thresholds through the environment, which would cost a third of a pass."""
+    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if trim.isdigit() and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, LARGE)
+        mallopt(_M_TRIM_THRESHOLD, 2 * LARGE)
+        _undo.callback(mallopt, _M_MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)))
+        _undo.callback(mallopt, _M_TRIM_THRESHOLD, int(trim))
+
 
 log = logging.getLogger("geohmm")
 
@@ -86,7 +134,10 @@ def _local_cluster(workers: int, threads: int) -> Iterator["Client"]:
 
 @contextmanager
 def _children_deaf_to_ctrl_c() -> Iterator[None]:
-    """A terminal interrupts the workers too, and each would print a traceback. They inherit this mask."""
+    """Block Ctrl-C in new workers.
+
+    A terminal interrupts the workers too, and each would print a traceback. They inherit this mask.
+    """
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return

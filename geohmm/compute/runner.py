@@ -156,7 +156,7 @@ def run(
             bar.update()
 
         if client := active_client():
-            from geohmm.compute.batches import run_in_batches
+            from geohmm.compute.workers import run_in_batches
 
             return run_in_batches(client, graph, work, receive, **batching)
         _run_on_threads(graph, work, receive)
@@ -232,7 +232,10 @@ def visit_chunks(
 
 
 def _z_order(row: int, col: int) -> int:
-    """Interleave the bits of both. Squares of chunks then end together, so a writer can finish their overviews."""
+    """Interleave the bits of both.
+
+    Squares of chunks then end together, so a writer can finish their overviews.
+    """
     return 2 * int(f"{row:b}", 4) + int(f"{col:b}", 4)
 
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geohmm.compute.store import Packed, pack, unpack
-from geohmm.compute.totals import Totals
+from geohmm.compute.store import Packed, Totals, pack, unpack
 from geohmm.io.blocks import BlockKey, assemble
 from geohmm.io.reader import ReadWindow
 from geohmm.kernels import planes
@@ -119,7 +118,7 @@ class ModelPass(Pass):
     def run(
         self, read: ReadWindow, chunk: Window, packed: Sequence[bytes], kept: np.ndarray | None = None
     ) -> tuple[Totals, Packed]:
-        """As in `Pass`. `kept` (plane, y, x) is filled with the first few planes of `certainty`."""
+        """Label a chunk. `kept` (plane, y, x) is filled with the first few planes of `certainty`."""
         labels, totals = np.full(chunk.shape, NODATA, np.uint8), Totals()
         for cell, tile, last in self._tiles(read, chunk, packed):
             scores, place = self.model.emission.scores(tile.spectra), cell.within(chunk).slices
@@ -134,7 +133,7 @@ class ModelPass(Pass):
     def run_keeping(
         self, count: int, read: ReadWindow, chunk: Window, packed: Sequence[bytes]
     ) -> tuple[Totals, Packed, np.ndarray]:
-        """As `run`, and return `count` planes of `certainty` too."""
+        """Label a chunk, and return `count` planes of `certainty` too."""
         kept = np.full((count, *chunk.shape), np.nan, np.float32)
         return *self.run(read, chunk, packed, kept), kept
 

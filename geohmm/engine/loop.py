@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from geohmm.compute.runner import on_the_client
-from geohmm.compute.totals import Totals
+from geohmm.compute.store import Totals
 from geohmm.engine.cells import ModelPass
 from geohmm.engine.passes import Passes
 from geohmm.errors import GeohmmError
@@ -71,7 +71,7 @@ class Loop:
         )
 
     def sketch(self, model: Model, windows: Passes) -> Model:
-        """Rough context parameters. These iterations add to `shares`, and not to the history."""
+        """Fit rough context parameters. These iterations add to `shares`, and not to the history."""
         return replace(self, tol=0.01, max_iter=3, adapt=False, history=[]).converge(
             model, windows, "windows"
         )
@@ -155,7 +155,7 @@ class Loop:
         slack: float = 1,
         rounds: int = SAMPLE_ITERATIONS,
     ) -> tuple[Model, float]:
-        """The model for the next pass, and the share of the windows' labels that `updated` changes.
+        """Return the model for the next pass, and the share of the windows' labels that `updated` changes.
 
         Iterating on the windows, with the scene's totals moving as theirs do, saves most further passes.
         """

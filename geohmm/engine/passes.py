@@ -22,8 +22,7 @@ from geohmm.compute.runner import (
     spare_disk,
     visit_chunks,
 )
-from geohmm.compute.store import LabelStore, Packed, pack, unpack
-from geohmm.compute.totals import Totals
+from geohmm.compute.store import LabelStore, Packed, Totals, pack, unpack
 from geohmm.engine.cells import Layout, ModelPass, Pass
 from geohmm.io.blocks import SMALLEST_BLOCK, BlockKey
 from geohmm.io.reader import Pixels

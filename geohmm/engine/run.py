@@ -28,7 +28,10 @@ log = logging.getLogger("geohmm")
 
 
 def start_passes(pixels: Pixels, cell: int, running: Running, inputs: Any, planes: int = 0) -> Passes:
-    """Prepare the passes over a scene. A checkpoint is resumed if the pixels and `inputs` are what they were."""
+    """Prepare the passes over a scene.
+
+    A checkpoint is resumed if the pixels and `inputs` are what they were.
+    """
     layout = Layout.of(pixels.extent, cell, running.chunks)
     fingerprint = running.checkpoint and tokenize(__version__, pixels.array.name, layout, inputs)
     return Passes(pixels, layout, LabelStore(running.checkpoint, fingerprint), planes)

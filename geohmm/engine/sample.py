@@ -35,13 +35,13 @@ class _Usual(NamedTuple):
     references: np.ndarray
 
     def distances(self, probes: np.ndarray) -> np.ndarray:
-        """Squared, from probes (..., band) to the nearest reference; NaN in gaps."""
+        """Return squared distances from probes (..., band) to the nearest reference; NaN in gaps."""
         rows = (probes.reshape(-1, len(self.centre)) - self.centre) @ self.whiten
         return squared_distances(self.references, rows).min(0).reshape(probes.shape[:-1])
 
 
 def odd_windows(source: Source, sample: Iterable[np.ndarray], side: int, seed: int) -> list[Window]:
-    """The few squares with most pixels unlike those of the windows (band, y, x) in `sample`."""
+    """Find the few windows with most pixels unlike those of the windows (band, y, x) in `sample`."""
     nodata, generator = source.pixels.nodata, np.random.default_rng(seed)
     known = np.concatenate([_probes(values, nodata).reshape(-1, len(nodata)) for values in sample])
     known = known[np.isfinite(known).all(1)]
@@ -52,17 +52,19 @@ def odd_windows(source: Source, sample: Iterable[np.ndarray], side: int, seed: i
     whiten = np.linalg.cholesky(np.linalg.inv(covariance + np.diag(ridge)))
     usual = _Usual(centre, whiten, (generator.choice(known, REFERENCES, replace=False) - centre) @ whiten)
     limit = ODD * np.quantile(usual.distances(known), 0.99) + 1e-6
-    boxes = source.extent.cut(4 * side)
-    most = max(SEARCHED_BYTES // (boxes[0].size * source.pixels.pixel_bytes), 1)
-    searched = [boxes[at] for at in generator.permutation(len(boxes))[:most]]
+    windows = source.extent.cut(4 * side)
+    most = max(SEARCHED_BYTES // (windows[0].size * source.pixels.pixel_bytes), 1)
+    searched = [windows[at] for at in generator.permutation(len(windows))[:most]]
     odd: Counter[Window] = Counter()
     for found in source.map(partial(_odd_probes, nodata, usual, limit, side), searched, title="Searching"):
         odd.update(found)
-    return sorted((box for box in odd if odd[box] > 1), key=lambda box: (-odd[box], box))[:MOST_WINDOWS]
+    return sorted((window for window in odd if odd[window] > 1), key=lambda window: (-odd[window], window))[
+        :MOST_WINDOWS
+    ]
 
 
 def _probes(values: np.ndarray, nodata: np.ndarray) -> np.ndarray:
-    """Means (y, x, band) of 2 x 2 pixels on a lattice; NaN where one has a gap."""
+    """Return means (y, x, band) of 2 x 2 pixels on a lattice; NaN where one has a gap."""
     rows, cols = (size - 1 for size in values.shape[1:])
     corners = np.array(
         [values[:, y : rows + y : PROBE, x : cols + x : PROBE] for y, x in np.ndindex(2, 2)], float
@@ -72,11 +74,12 @@ def _probes(values: np.ndarray, nodata: np.ndarray) -> np.ndarray:
 
 
 def _odd_probes(
-    nodata: np.ndarray, usual: _Usual, limit: float, side: int, windows: ReadWindow, box: Window
+    nodata: np.ndarray, usual: _Usual, limit: float, side: int, read: ReadWindow, window: Window
 ) -> Counter[Window]:
-    corners = np.argwhere(usual.distances(_probes(windows(box), nodata)) > limit) * PROBE // side * side
+    corners = np.argwhere(usual.distances(_probes(read(window), nodata)) > limit) * PROBE // side * side
     return Counter(
-        Window(y, y + side, x, x + side) & box for y, x in np.add(corners, (box.top, box.left)).tolist()
+        Window(y, y + side, x, x + side) & window
+        for y, x in np.add(corners, (window.top, window.left)).tolist()
     )
 
 
@@ -87,38 +90,38 @@ MOST_TRIED = 3000
 
 
 def capacity(bands: int) -> int:
-    """How many windows a sample holds."""
+    """Return how many windows a sample holds."""
     return 32 if bands <= 16 else 16 if bands <= 40 else 8 if bands <= 256 else 2
 
 
 @dataclass(frozen=True)
 class WindowSample:
-    """Stored values (band, y, x) as floats with NaN gaps; `boxes` of the scene lie at `places`."""
+    """Stored values (band, y, x) as floats with NaN gaps; `windows` of the scene lie at `places`."""
 
     values: np.ndarray
-    boxes: list[Window]
+    windows: list[Window]
     places: list[Window]
     is_scene: bool = False
 
     @classmethod
-    def of(cls, windows: dict[Window, np.ndarray], scene: Window) -> "WindowSample":
-        boxes = sorted(windows)
-        if boxes == [scene]:
-            return cls(windows[scene], boxes, boxes, is_scene=True)
-        corners = [np.multiply(divmod(number, 8), PITCH).tolist() for number in range(len(boxes))]
+    def of(cls, found: dict[Window, np.ndarray], scene: Window) -> "WindowSample":
+        windows = sorted(found)
+        if windows == [scene]:
+            return cls(found[scene], windows, windows, is_scene=True)
+        corners = [np.multiply(divmod(number, 8), PITCH).tolist() for number in range(len(windows))]
         places = [
-            Window(y, y + box.shape[0], x, x + box.shape[1])
-            for (y, x), box in zip(corners, boxes, strict=True)
+            Window(y, y + window.shape[0], x, x + window.shape[1])
+            for (y, x), window in zip(corners, windows, strict=True)
         ]
-        first = windows[boxes[0]]
+        first = found[windows[0]]
         shape = len(first), max(place.bottom for place in places), max(place.right for place in places)
         values = np.full(shape, np.nan, first.dtype)
-        for box, place in zip(boxes, places, strict=True):
-            values[:, *place.slices] = windows[box]
-        return cls(values, boxes, places)
+        for window, place in zip(windows, places, strict=True):
+            values[:, *place.slices] = found[window]
+        return cls(values, windows, places)
 
     def through(self, function: Callable[[np.ndarray], np.ndarray], nodata: np.ndarray) -> "WindowSample":
-        """The same windows after a function of each pixel, whose gaps are `nodata`."""
+        """Return the same windows after a function of each pixel, whose gaps are `nodata`."""
         return replace(self, values=_gaps_as_nan(function(self.values), nodata))
 
     def _cell(self, classes: int) -> int:
@@ -135,27 +138,27 @@ class WindowSample:
         return Passes(pixels, Layout.of(pixels.extent, cell, cell))
 
     def sample(self, count: int = 50_000) -> np.ndarray:
-        """About `count` evenly spread pixels (band, pixel)."""
+        """Return about `count` evenly spread pixels (band, pixel)."""
         flat = self.values.reshape(len(self.values), -1)
         seen = np.flatnonzero(~np.isnan(np.fmax.reduce(flat)))
         return flat[:, seen[:: max(len(seen) // count, 1) | 1]].astype(float)
 
     def locate(self, rows: np.ndarray, cols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The sample's rows and columns of scene pixels; -1 for those that it lacks."""
+        """Return the sample's rows and columns of scene pixels; -1 for those that it lacks."""
         found = np.full((2, len(rows)), -1)
-        for box, place in zip(self.boxes, self.places, strict=True):
-            inside = box.holds(rows, cols)
-            found[:, inside] = rows[inside] + place.top - box.top, cols[inside] + place.left - box.left
+        for window, place in zip(self.windows, self.places, strict=True):
+            inside = window.holds(rows, cols)
+            found[:, inside] = rows[inside] + place.top - window.top, cols[inside] + place.left - window.left
         return found[0], found[1]
 
 
 def is_small(source: Source) -> bool:
-    """Whether the scene is no larger than a sample."""
+    """Return whether the scene is no larger than a sample."""
     return source.extent.size <= capacity(len(source.pixels.array)) * PITCH**2
 
 
 def spread_windows(source: Source, seed: int, *, thorough: bool) -> WindowSample:
-    """Seeded windows from all over the scene, or the scene itself if it is small.
+    """Read seeded windows from all over the scene, or the scene itself if it is small.
 
     Clusters rest on the windows alone, so `thorough` takes twice as many if their bands are few,
     and looks through the rest of the scene for what they lack.
@@ -164,11 +167,11 @@ def spread_windows(source: Source, seed: int, *, thorough: bool) -> WindowSample
     wanted = capacity(bands) * (2 if thorough and bands <= 12 else 1)
     best: dict[Window, np.ndarray] = {}
     valid: dict[Window, int] = {}
-    for boxes in [[source.extent]] if is_small(source) else _candidates(source.extent, wanted, seed):
-        best |= zip(boxes, source.map(read, boxes), strict=True)
-        valid |= {box: _valid_pixels(best[box]) for box in boxes}
-        ranked = sorted(valid, key=lambda box: -min(valid[box], WINDOW**2 // 2))
-        best = {box: best[box] for box in ranked[:wanted] if valid[box]}
+    for windows in [[source.extent]] if is_small(source) else _candidates(source.extent, wanted, seed):
+        best |= zip(windows, source.map(read, windows), strict=True)
+        valid |= {window: _valid_pixels(best[window]) for window in windows}
+        ranked = sorted(valid, key=lambda window: -min(valid[window], WINDOW**2 // 2))
+        best = {window: best[window] for window in ranked[:wanted] if valid[window]}
         if sum(map(valid.__getitem__, best)) >= wanted * WINDOW**2 / 2 or (best and len(valid) > MOST_TRIED):
             break
         if not best:
@@ -178,14 +181,14 @@ def spread_windows(source: Source, seed: int, *, thorough: bool) -> WindowSample
             "every pixel of the scene is nodata or masked; check --nodata, --aoi and --mask (0 is kept)"
         )
     if thorough and bands <= 40 and len(best) == wanted < len(source.extent.cut(WINDOW)):
-        odd = [box for box in odd_windows(source, best.values(), WINDOW, seed) if box not in best]
+        odd = [window for window in odd_windows(source, best.values(), WINDOW, seed) if window not in best]
         best = dict(list(best.items())[: wanted - len(odd)])
         best |= zip(odd, source.map(read, odd), strict=True)
     return WindowSample.of(best, source.extent)
 
 
 def _candidates(scene: Window, wanted: int, seed: int) -> Iterator[list[Window]]:
-    """Batches that cover the scene in the end. The first uses few rows, which suits striped files."""
+    """Yield batches that cover the scene in the end. The first uses few rows, which suits striped files."""
     generator = np.random.default_rng(seed)
     down, across = (-(-size // WINDOW) for size in scene.shape)
     row_ranks = even_ranks(down, generator.random(1))[0]
@@ -198,12 +201,12 @@ def _candidates(scene: Window, wanted: int, seed: int) -> Iterator[list[Window]]
 
 
 def even_ranks(count: int, starts: np.ndarray) -> np.ndarray:
-    """For each start, a ranking of `count` places in which any first few are evenly spread."""
+    """Make, for each start, a ranking of `count` places in which any first few are evenly spread."""
     return np.argsort((starts[:, None] + GOLDEN * np.arange(count)) % 1, axis=1)
 
 
-def with_nan_gaps(nodata: np.ndarray, windows: ReadWindow, box: Window) -> np.ndarray:
-    return _gaps_as_nan(windows(box), nodata)
+def with_nan_gaps(nodata: np.ndarray, read: ReadWindow, window: Window) -> np.ndarray:
+    return _gaps_as_nan(read(window), nodata)
 
 
 def _gaps_as_nan(stored: np.ndarray, nodata: np.ndarray) -> np.ndarray:

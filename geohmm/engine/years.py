@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from geohmm.compute.store import Packed, compressed, unpack
-from geohmm.compute.totals import SAMPLE, Totals
+from geohmm.compute.store import SAMPLE, Packed, Totals, compressed, unpack
 from geohmm.engine.cells import Pass, make_tile
 from geohmm.engine.passes import Passes
 from geohmm.io.reader import ReadWindow
@@ -41,7 +40,9 @@ class YearsPass(Pass):
         return max(decoder_of(year.model).halo(1) for year in self.years)
 
     def converge(self, passes: Passes, windows: Sequence[Window]) -> Chain:
-        """Fit the chain near `windows` and make a pass; and another, if the whole scene shows that they misled."""
+        """Fit the chain near `windows` and make a pass; and another, if the whole scene shows that they
+        misled.
+        """
         blocks, is_large = self.layout.extent.cut(SAMPLED_BLOCK), self.layout.extent.size > SAMPLED
         blocks = [one for one in blocks if not is_large or any(not (one & at).is_empty for at in windows)]
         strides = [self._stride(sum(block.size for block in blocks))] * len(blocks)

@@ -115,7 +115,10 @@ class Source:
         halo: int = 0,
         title: str | None = None,
     ) -> list[Any]:
-        """Return `work(read, window, *its arguments)` for each window. `read` reaches `halo` pixels further."""
+        """Return `work(read, window, *its arguments)` for each window.
+
+        `read` reaches `halo` pixels further.
+        """
         (graph, feed), calls = (
             self.feed(),
             dict(zip(windows, zip(windows, *arguments, strict=True), strict=True)),

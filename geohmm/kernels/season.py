@@ -7,7 +7,7 @@ import numpy as np
 from geohmm.kernels.jit import helper, kernel
 from geohmm.kernels.lanes import WIDTH, as_floats, at_least, at_most, load, log, sqrt, store, where
 
-STRIP = 9 * WIDTH  # not a power of two, or the bands of one pixel would compete for one set of the cache
+RUN = 9 * WIDTH  # not a power of two, or the bands of one pixel would compete for one set of the cache
 NO_PLANE = -32768
 PLANES_AT_ONCE = 4
 NEAR = 32  # days from a clear date within which a season can be interpolated
@@ -41,7 +41,7 @@ class Plan(NamedTuple):
 
 @helper
 def _observe(stored: np.ndarray, start: int, plan: Plan, observed: np.ndarray) -> None:
-    count = min(STRIP, stored.shape[1] - start)
+    count = min(RUN, stored.shape[1] - start)
     for band in range(len(stored)):
         source, target = stored[band, start : start + count], observed[band]
         gap, gain, shift = plan.nodata[band], plan.gain[band], plan.shift[band]
@@ -65,21 +65,21 @@ def _nearest_clear(plan: Plan, v: int, observed: np.ndarray, x: int, nearest: np
     for t in range(dates):
         store(nearest, (t, 0, 0), value)
         store(nearest, (t, 1, 0), day)
-        own = load(observed, (plan.sources[first + t], x))
+        seen = load(observed, (plan.sources[first + t], x))
         if plan.roots[v]:
-            own = sqrt(at_least(own, 0))
+            seen = sqrt(at_least(seen, 0))
         elif plan.floors[v]:
-            own = where(own == own, log(at_least(own, plan.floors[v])), own)
-        store(nearest, (t, 2, 0), own)
-        value, day = where(own == own, own, value), where(own == own, plan.source_days[first + t], day)
-        clear += as_floats(own == own)
+            seen = where(seen == seen, log(at_least(seen, plan.floors[v])), seen)
+        store(nearest, (t, 2, 0), seen)
+        value, day = where(seen == seen, seen, value), where(seen == seen, plan.source_days[first + t], day)
+        clear += as_floats(seen == seen)
     store(nearest, (dates, 0, 0), value)
     store(nearest, (dates, 1, 0), day)
     value, day = as_floats(np.nan), as_floats(np.nan)
     store(nearest, (dates, 2, 0), value)
     for t in range(dates - 1, -1, -1):
-        own = load(nearest, (t, 2, 0))
-        value, day = where(own == own, own, value), where(own == own, plan.source_days[first + t], day)
+        seen = load(nearest, (t, 2, 0))
+        value, day = where(seen == seen, seen, value), where(seen == seen, plan.source_days[first + t], day)
         store(nearest, (t, 2, 0), value)
         store(nearest, (t, 3, 0), day)
     return clear
@@ -121,9 +121,9 @@ def fill(
 ) -> None:
     """Put the features of `stored` (band, pixel) into `out` (feature, pixel); NaN with too few dates."""
     pixels = stored.shape[1]
-    for start in range(0, pixels, STRIP):
+    for start in range(0, pixels, RUN):
         _observe(stored, start, plan, observed)
-        for x in range(start, min(start + STRIP, pixels), WIDTH):
+        for x in range(start, min(start + RUN, pixels), WIDTH):
             interpolate(plan, observed, x - start, nearest, features)
             for feature in range(len(out)):
                 source, coverage, target = features[feature], features[-1], out[feature, x : x + WIDTH]
@@ -146,10 +146,10 @@ def fill_and_project(
 
     `matrix` is (feature, a multiple of PLANES_AT_ONCE). A missing feature is taken at its centre.
     """
-    pixels, found = stored.shape[1], np.empty((matrix.shape[1], STRIP), np.float32)
-    for start in range(0, pixels, STRIP):
+    pixels, found = stored.shape[1], np.empty((matrix.shape[1], RUN), np.float32)
+    for start in range(0, pixels, RUN):
         _observe(stored, start, plan, observed)
-        for x in range(0, min(STRIP, pixels - start), WIDTH):
+        for x in range(0, min(RUN, pixels - start), WIDTH):
             interpolate(plan, observed, x, nearest, features)
             unseen = load(features, (len(centre), 0)) < plan.coverage
             for feature in range(len(centre)):
@@ -168,7 +168,7 @@ def fill_and_project(
                 store(found, (plane + 2, x), _cut(c, unseen))
                 store(found, (plane + 3, x), _cut(d, unseen))
         for plane in range(len(out)):
-            source, target = found[plane], out[plane, start : start + STRIP]
+            source, target = found[plane], out[plane, start : start + RUN]
             for x in range(len(target)):
                 target[x] = np.int16(np.rint(source[x]))
 

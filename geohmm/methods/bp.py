@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from geohmm.compute.totals import Totals, exact
+from geohmm.compute.store import Totals, exact
 from geohmm.kernels import planes
 from geohmm.kernels.bp import propagate, room_to_propagate, switch_probabilities
 from geohmm.kernels.counts import count_pairs

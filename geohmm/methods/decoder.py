@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from geohmm.compute.totals import Totals
+from geohmm.compute.store import Totals
 from geohmm.kernels.counts import Core
 from geohmm.kernels.posteriors import best_class, exponentiate, normalise
 from geohmm.legend import NODATA

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from geohmm.compute.totals import Totals
+from geohmm.compute.store import Totals
 from geohmm.kernels.counts import PATTERN_WEIGHTS, count_patterns
 from geohmm.kernels.icm import conditional_modes
 from geohmm.methods.decoder import Context, Decoded, Sweeper, Tile

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from geohmm.compute.totals import Totals
+from geohmm.compute.store import Totals
 from geohmm.kernels import planes
 from geohmm.kernels.counts import STEPS, count_pairs
 from geohmm.kernels.icm import add_local_prior, add_neighbour_evidence, conditional_modes

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from geohmm.compute.totals import Totals, exact
+from geohmm.compute.store import Totals, exact
 from geohmm.kernels import planes
 from geohmm.kernels.cep import propagate
 from geohmm.kernels.counts import count_triples

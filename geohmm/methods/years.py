@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geohmm.compute.totals import Totals, exact
+from geohmm.compute.store import Totals, exact
 from geohmm.kernels import planes
 from geohmm.kernels.counts import Core
 from geohmm.kernels.lanes import WIDTH

@@ -1,4 +1,4 @@
-"""What the bands of a scene or a model are, when they make a season, and the calendar that its model keeps."""
+"""The bands of a scene or a model, when they make a season, and the calendar that its model keeps."""
 
 from collections.abc import Sequence
 from datetime import date, timedelta
@@ -21,11 +21,11 @@ class Storage(NamedTuple):
 
     @classmethod
     def plain(cls, bands: int) -> "Storage":
-        """Physical values, with NaN for gaps."""
+        """Describe physical values, with NaN for gaps."""
         return cls(np.ones(bands), np.zeros(bands), np.full(bands, np.nan))
 
     def physical(self, stored: np.ndarray) -> np.ndarray:
-        """Physical values of `stored` (band, pixel), with NaN for gaps."""
+        """Return the physical values of `stored` (band, pixel), with NaN for gaps."""
         missing = (stored == self.nodata[:, None]) | np.isinf(stored)
         return np.where(missing, np.nan, stored * self.scale[:, None] + self.offset[:, None])
 
@@ -40,7 +40,7 @@ class Bands(Struct, frozen=True, forbid_unknown_fields=True):
 
     @classmethod
     def plain(cls, names: Sequence[str]) -> "Bands":
-        """The bands of one undated image."""
+        """Describe the bands of one undated image."""
         return cls(tuple(names), tuple(names), (1,) * len(names), (None,) * len(names))
 
     def __len__(self) -> int:
@@ -73,7 +73,7 @@ class Bands(Struct, frozen=True, forbid_unknown_fields=True):
         return np.array([(time - first).days if time else 0 for time in self.times], float)
 
     def series(self) -> dict[str, np.ndarray]:
-        """For each variable, its bands in order of time."""
+        """Return, for each variable, its bands in order of time."""
         found: dict[str, list[int]] = {variable: [] for variable in self.variables}
         for band in np.argsort(self.days, kind="stable").tolist():
             found[self.variables[band]].append(band)
@@ -86,7 +86,7 @@ class Bands(Struct, frozen=True, forbid_unknown_fields=True):
         return [numbers[variable] for variable in self.variables]
 
     def images(self) -> list[dict[str, int]]:
-        """For each acquisition, the band of each of its variables."""
+        """Return, for each acquisition, the band of each of its variables."""
         found: dict[int, dict[str, int]] = {}
         for band, (variable, number) in enumerate(zip(self.variables, self.acquisitions, strict=True)):
             if number:
@@ -110,21 +110,21 @@ def is_season(bands: Bands) -> bool:
 
 
 def calendar_of(bands: Bands) -> Bands:
-    """The scene's own dates, thinned evenly where a variable has very many."""
+    """Return the scene's own dates, thinned evenly where a variable has very many."""
     if not bands.is_dated:
         return bands
     days, kept = bands.days, []
-    for own in bands.series().values():
-        distinct, first = np.unique(days[own], return_index=True)
+    for series in bands.series().values():
+        distinct, first = np.unique(days[series], return_index=True)
         wanted = (
             distinct if len(distinct) <= MOST_DATES else np.linspace(distinct[0], distinct[-1], MOST_DATES)
         )
-        kept.extend(own[first[np.abs(distinct - wanted[:, None]).argmin(1)]])
+        kept.extend(series[first[np.abs(distinct - wanted[:, None]).argmin(1)]])
     return bands.take(np.unique(kept))
 
 
 def with_dates_by_gaps(bands: Bands, sample: np.ndarray) -> Bands:
-    """An undated stack whose bands have many different gaps, as a series.
+    """Describe an undated stack whose bands have many different gaps as a series.
 
     A date's bands share their gaps, so it is the longest run of bands that always do. `sample` is
     (band, pixel), with NaN gaps.
@@ -145,7 +145,7 @@ def with_dates_by_gaps(bands: Bands, sample: np.ndarray) -> Bands:
 
 
 def onto_calendar(calendar: Bands, observed: Bands, source: str = "the scene") -> tuple[np.ndarray, Bands]:
-    """The dated bands that serve a dated calendar, and those bands with dates in the calendar's year.
+    """Return the dated bands that serve a dated calendar, and those bands with dates in the calendar's year.
 
     A season takes every date near its span. Otherwise each band of the calendar takes its nearest.
     """
@@ -182,29 +182,31 @@ def _ordinals(bands: Bands) -> np.ndarray:
 
 
 def _covering(calendar: Bands, observed: Bands) -> np.ndarray | None:
-    """A day is uncovered if it lies past the series' ends, or much further from a date than in training."""
+    """Return the bands that cover a calendar, or None.
+
+    A day is uncovered if it lies past the series' ends, or much further from a date than in training."""
     wanted, have, offered = _ordinals(calendar), _ordinals(observed), observed.series()
     kept: list[int] = []
     for variable, bands in calendar.series().items():
-        own, days = offered.get(variable, np.zeros(0, int)), wanted[bands]
+        found, days = offered.get(variable, np.zeros(0, int)), wanted[bands]
         if not calendar.timeless[bands[0]]:
-            own = own[(have[own] >= days[0] - NEAR) & (have[own] <= days[-1] + NEAR)]
-        if not len(own):
+            found = found[(have[found] >= days[0] - NEAR) & (have[found] <= days[-1] + NEAR)]
+        if not len(found):
             return None
         if len(bands) > 1:
             span = np.arange(days[0], days[-1] + 1)
-            now, then = (np.abs(span[:, None] - each).min(1) for each in (have[own], days))
-            outside = (span < have[own[0]] - END_MARGIN) | (span > have[own[-1]] + END_MARGIN)
+            now, then = (np.abs(span[:, None] - each).min(1) for each in (have[found], days))
+            outside = (span < have[found[0]] - END_MARGIN) | (span > have[found[-1]] + END_MARGIN)
             if np.mean(outside | (now > then + NEAR / 2 + END_MARGIN)) > MOST_UNCOVERED:
                 return None
-        elif days[0] and np.abs(have[own] - days[0]).min() > NEAR:
+        elif days[0] and np.abs(have[found] - days[0]).min() > NEAR:
             return None
-        kept.extend(own)
+        kept.extend(found)
     return np.sort(kept)
 
 
 def _nearest(calendar: Bands, observed: Bands) -> np.ndarray | None:
-    """The closest pairs go first, and no band serves twice."""
+    """Pair bands with a calendar. The closest pairs go first, and no band serves twice."""
     gaps = np.abs(_ordinals(calendar)[:, None] - _ordinals(observed))
     close = (np.array(calendar.variables)[:, None] == np.array(observed.variables)) & (gaps <= SAME_DATE)
     chosen, taken = np.full(len(calendar), -1), set()

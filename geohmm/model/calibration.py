@@ -11,8 +11,8 @@ from geohmm.kernels import planes
 from geohmm.kernels.emissions import LEAST_GAP, add_pixel_evidence
 
 TEMPERATURES = 2 ** np.arange(-1, 7.1, 0.25)
-OWN_WEIGHTS = (2.0, 4.0, 8.0, 16.0)
-USUAL_OWN_WEIGHT = 8.0
+PIXEL_WEIGHTS = (2.0, 4.0, 8.0, 16.0)
+USUAL_PIXEL_WEIGHT = 8.0
 SPREAD = 0.8  # the standard deviation of the priors on log temperature and log own weight
 WRONG_LABELS = 0.01  # the share that losses allow for, so that a few of them cannot decide a fit
 
@@ -40,12 +40,15 @@ def losses(
     """At each temperature, the mean -log probability of the true class, for scores (class, pixel)."""
     tempered = (softmax(scores / heat)[truth, np.arange(len(truth))] for heat in temperatures.tolist())
     floor = WRONG_LABELS / len(scores)
-    return np.array([-weights @ np.log((1 - WRONG_LABELS) * own + floor) for own in tempered]) / weights.sum()
+    return (
+        np.array([-weights @ np.log((1 - WRONG_LABELS) * chance + floor) for chance in tempered])
+        / weights.sum()
+    )
 
 
 def usual_calibration(temperature: float, *, context: bool) -> tuple[float, float]:
-    """The temperature and own weight for a method whose posteriors alone usually need `temperature`."""
-    return temperature + USUAL_OWN_WEIGHT * context, USUAL_OWN_WEIGHT * context
+    """Return the temperature and own weight for a method whose posteriors alone usually need `temperature`."""
+    return temperature + USUAL_PIXEL_WEIGHT * context, USUAL_PIXEL_WEIGHT * context
 
 
 def fit_calibration(
@@ -56,7 +59,7 @@ def fit_calibration(
     fields: float,
     usual: float,
 ) -> tuple[float, float]:
-    """The most probable temperature and own weight, for held-out (class, pixel) of so many `fields`.
+    """Return the most probable temperature and own weight, for held-out (class, pixel) of so many `fields`.
 
     `scores` are None if the posterior has no context; `usual` is as in `usual_calibration`.
     """
@@ -64,10 +67,12 @@ def fit_calibration(
     gaps = np.log(posterior.clip(1e-37))
     gaps = gaps[best, pixels] - gaps
     found = []
-    for weight in (0.0,) if scores is None else OWN_WEIGHTS:
-        own = 0 if scores is None else weight * (scores[best, pixels] - scores)
-        logs = -np.maximum(gaps + own, LEAST_GAP * gaps)
-        surprise = np.log(TEMPERATURES / (usual + weight)) ** 2 + np.log(weight / USUAL_OWN_WEIGHT or 1) ** 2
+    for weight in (0.0,) if scores is None else PIXEL_WEIGHTS:
+        evidence = 0 if scores is None else weight * (scores[best, pixels] - scores)
+        logs = -np.maximum(gaps + evidence, LEAST_GAP * gaps)
+        surprise = (
+            np.log(TEMPERATURES / (usual + weight)) ** 2 + np.log(weight / USUAL_PIXEL_WEIGHT or 1) ** 2
+        )
         costs = fields * losses(logs, truth, weights, TEMPERATURES) + surprise / SPREAD**2 / 2
         found.append((costs.min(), float(TEMPERATURES[costs.argmin()]), weight))
     return min(found)[1:]

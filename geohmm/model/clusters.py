@@ -7,9 +7,16 @@ import numpy as np
 
 from geohmm.errors import GeohmmError
 from geohmm.model.features.features import Features
-from geohmm.model.features.filters import Convert, box_means, neighbourhood
+from geohmm.model.features.filters import Convert, neighbourhood, window_means
 from geohmm.model.spectra import Spectra
-from geohmm.model.tied import MOST_AUTO_CLASSES, best_number, nearest, rare_classes, seeds, tied_mixture
+from geohmm.model.tied import (
+    MOST_AUTO_CLASSES,
+    best_number,
+    nearest,
+    rare_classes,
+    seed_centres,
+    tied_mixture,
+)
 
 SAMPLE = 12_000
 MOST_AXES = 16
@@ -41,8 +48,8 @@ def first_clusters(spectra: Spectra, steps: Features, how: str, classes: int | N
     if how == "mixture":
         return _with_rare(spectra, inner, is_fixed, generator)
     if how == "kmeans":
-        means = np.nan_to_num(box_means(spectra.values, 1)[rows, :, cols])
-        deviations = np.sqrt(np.fmax(box_means(spectra.values**2, 1)[rows, :, cols] - means**2, 0))
+        means = np.nan_to_num(window_means(spectra.values, 1)[rows, :, cols])
+        deviations = np.sqrt(np.fmax(window_means(spectra.values**2, 1)[rows, :, cols] - means**2, 0))
         labels = _k_means(np.hstack([means, deviations]).astype(float), classes, generator)
     else:
         values = np.unique(np.nan_to_num(pixels), axis=0)
@@ -53,7 +60,7 @@ def first_clusters(spectra: Spectra, steps: Features, how: str, classes: int | N
 def inner_clusters(
     spectra: Spectra, steps: Features, classes: int | None, seed: int
 ) -> tuple[np.ndarray, ...]:
-    """The rows, columns and clusters of a sample of pixels away from edges."""
+    """Return the rows, columns and clusters of a sample of pixels away from edges."""
     generator, spectra = np.random.default_rng(seed), _without_outliers(spectra, steps)
     inner = _Inner.of(spectra, *_sample(spectra, classes or 2, generator), classes, generator)
     return inner.rows, inner.cols, tied_mixture(inner.features, inner.classes, generator).labels
@@ -78,7 +85,7 @@ class _Inner(NamedTuple):
         classes: int | None,
         generator: np.random.Generator,
     ) -> "_Inner":
-        means = box_means(spectra.values, 2)
+        means = window_means(spectra.values, 2)
         slopes = _squared_gradient(means, rows, cols)
         steepest = np.quantile(slopes, INNER_SHARE if len(rows) > 100 * (classes or 2) else 1)
         inner = rows[slopes <= steepest], cols[slopes <= steepest]
@@ -90,7 +97,7 @@ class _Inner(NamedTuple):
 
 
 def _with_rare(spectra: Spectra, inner: _Inner, is_fixed: bool, generator: np.random.Generator) -> Start:
-    """The tied mixture's clusters, then the rare classes; in a fixed number each displaces a cluster."""
+    """Return the tied mixture's clusters, then the rare classes; in a fixed number each displaces a cluster."""
     mixture = tied_mixture(inner.features, inner.classes, generator)
     taken: list[np.ndarray] = []
     stride = int(np.ceil(np.sqrt(spectra.values.size / SEARCHED_VALUES)))
@@ -109,7 +116,9 @@ def _with_rare(spectra: Spectra, inner: _Inner, is_fixed: bool, generator: np.ra
             break
         taken.append(pixels[rare.members])
     common = len(mixture.means)
-    labels = np.concatenate([mixture.labels, *(np.full(len(own), k) for k, own in enumerate(taken, common))])
+    labels = np.concatenate(
+        [mixture.labels, *(np.full(len(members), k) for k, members in enumerate(taken, common))]
+    )
     pixels = np.concatenate([spectra.values[inner.rows, :, inner.cols], *taken])
     return Start(pixels, np.eye(common + len(taken), dtype=np.float32)[labels])
 
@@ -124,12 +133,12 @@ def _without_outliers(spectra: Spectra, steps: Features) -> Spectra:
 
 
 def _distinct(pixels: np.ndarray) -> int:
-    """Counted on a random projection, which sorts far faster than rows do."""
+    """Count distinct pixels on a random projection, which sorts far faster than rows do."""
     return len(np.unique((np.nan_to_num(pixels) * np.random.default_rng(0).random(pixels.shape[1])).sum(1)))
 
 
 def _sample(spectra: Spectra, classes: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The most complete pixels, or clusters would form around the patterns of gaps."""
+    """Draw from the most complete pixels, or clusters would form around the patterns of gaps."""
     present = spectra.present[spectra.valid]
     if len(present) < 2 * classes:
         raise GeohmmError(f"{len(present)} valid pixels are too few for {classes} classes; use a larger area")
@@ -156,7 +165,7 @@ def _k_means(features: np.ndarray, classes: int, generator: np.random.Generator)
     from scipy.cluster.vq import kmeans2
 
     with warnings.catch_warnings(action="ignore"):  # an empty cluster is reported at the end of the run
-        fits = [kmeans2(features, seeds(features, classes, generator), 20) for _ in range(3)]
+        fits = [kmeans2(features, seed_centres(features, classes, generator), 20) for _ in range(3)]
     return min(fits, key=lambda fit: ((features - fit[0][fit[1]]) ** 2).sum())[1]
 
 
@@ -178,8 +187,10 @@ def fit_conversion(
     weights = []
     for band in stencils.transpose(2, 0, 1):
         whole = np.isfinite(band).all(1)
-        values, own = band[whole], labels[whole]
-        residuals = values - (np.bincount(own, values.mean(1)) / np.bincount(own).clip(1))[own, None]
+        values, clusters = band[whole], labels[whole]
+        residuals = (
+            values - (np.bincount(clusters, values.mean(1)) / np.bincount(clusters).clip(1))[clusters, None]
+        )
         covariance = residuals.T @ residuals
         correlation = covariance / max(covariance.diagonal().mean(), 1e-9)  # the process is stationary
         weights.append(np.linalg.solve(correlation + RIDGE * np.eye(len(down)), np.ones(len(down))))

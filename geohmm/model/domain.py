@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from geohmm.kernels.emissions import elliptical
 from geohmm.model.bands import Bands, is_season
 from geohmm.model.emissions.emission import Density, room_for_scores
-from geohmm.model.features.filters import box_means
+from geohmm.model.features.filters import window_means
 from geohmm.model.radiometry import FEWEST_PIXELS, MOST_BANDS, PIXELS, Radiometry
 from geohmm.model.spectra import Spectra
 
@@ -23,7 +23,7 @@ class ApplicabilityDomain(Struct, forbid_unknown_fields=True):
 
 
 def band_groups(calendar: Bands, observed: Bands) -> list[np.ndarray]:
-    """Sets of the `observed` bands, each (date, variable), that share a gain and an offset.
+    """Return sets of the `observed` bands, each (date, variable), that share a gain and an offset.
 
     A season's dates share them, so that a late year is not taken for a darker sensor. Outside a season,
     `observed` has the `calendar`'s bands.
@@ -45,7 +45,7 @@ def band_groups(calendar: Bands, observed: Bands) -> list[np.ndarray]:
 
 
 def clear_pixels(sample: np.ndarray, group: np.ndarray) -> np.ndarray | None:
-    """Complete observations (pixel, variable) of a band group, from all its dates; None if too few."""
+    """Return complete observations (pixel, variable) of a band group, from all its dates; None if too few."""
     thinned = sample[:, :: max(sample.shape[1] * len(group) // (4 * PIXELS), 1) | 1]
     pixels = thinned[group].swapaxes(1, 2).reshape(-1, group.shape[1])
     pixels = pixels[np.isfinite(pixels).all(1)]
@@ -68,11 +68,13 @@ class Mahalanobis(Density, tag="deviations"):
         return out
 
     def nearest(self, spectra: Spectra) -> np.ndarray:
-        """(y, x): the squared deviations a band from the nearest class; NaN without data."""
+        """Return (y, x) the squared deviations a band from the nearest class; NaN without data."""
         return -self.scores(spectra).max(1)
 
     def unknown(self, spectra: Spectra, radius: float) -> np.ndarray:
-        """(y, x): 1 where most pixels round about are further than `radius` from every class; NaN in gaps."""
+        """Return (y, x) 1 where most pixels round about are further than `radius` from every class; NaN in
+        gaps.
+        """
         nearest = self.nearest(spectra)
         far = np.where(np.isnan(nearest), nearest, nearest > radius).astype(np.float32)
-        return np.round(box_means(far[:, None], REACH)[:, 0])
+        return np.round(window_means(far[:, None], REACH)[:, 0])

@@ -132,7 +132,7 @@ class Model(Struct, kw_only=True, eq=False, forbid_unknown_fields=True):
         return msgspec.structs.replace(self, **changes)
 
     def reordered(self, order: np.ndarray) -> "Model":
-        """The same model with class `order[k]` as class k."""
+        """Return the same model with class `order[k]` as class k."""
         context = {
             name: array[np.ix_(*[order] * array.ndim)] if name in CLASS_AXES else array
             for name, array in self.context.items()
@@ -216,7 +216,8 @@ def _array(_kind: type, values: Any) -> np.ndarray:
 def _has_sound_radiometry(model: Model) -> bool:
     groups, kept = band_groups(model.bands, model.bands), model.familiar.radiometry
     return len(kept) == len(groups) and all(
-        own is None or own.is_sound(group.shape[1]) for own, group in zip(kept, groups, strict=False)
+        spectra is None or spectra.is_sound(group.shape[1])
+        for spectra, group in zip(kept, groups, strict=False)
     )
 
 

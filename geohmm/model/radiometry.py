@@ -53,11 +53,11 @@ class Radiometry(Struct, forbid_unknown_fields=True):
         return cls(counts / counts.sum(), means * unit + centre, covariances * np.outer(unit, unit))
 
     def seen_through(self, gain: np.ndarray, shift: np.ndarray) -> Self:
-        """The same mixture, for values that need this correction."""
+        """Return the same mixture, for values that need this correction."""
         return type(self)(self.shares, (self.means - shift) / gain, self.covariances / np.outer(gain, gain))
 
     def conversion(self, pixels: np.ndarray) -> tuple[float, float]:
-        """The gain and shift between two usual encodings that make `pixels` far likelier; else (1, 0).
+        """Return the gain and shift between two usual encodings that make `pixels` far likelier; else (1, 0).
 
         These are exact, whereas a fitted gain follows the mix of land covers a little.
         """
@@ -73,11 +73,13 @@ class Radiometry(Struct, forbid_unknown_fields=True):
         return tried[best if clear else 0]
 
     def corrections(self, pixels: np.ndarray) -> list[Correction]:
-        """The most likely corrections of `pixels` (pixel, band): none, a shift, and a gain with a shift."""
+        """Return the most likely corrections of `pixels` (pixel, band): none, a shift, and a gain with a
+        shift.
+        """
         centre, whole = self._overall()
-        ones, own = np.ones(len(centre)), pixels.clip(*np.quantile(pixels, [0.002, 0.998], axis=0))
-        matching = np.sqrt(whole.diagonal() / own.var(0).clip(1e-30))
-        starts = [(ones, 0 * ones), *((gain, centre - gain * own.mean(0)) for gain in (ones, matching))]
+        ones, clipped = np.ones(len(centre)), pixels.clip(*np.quantile(pixels, [0.002, 0.998], axis=0))
+        matching = np.sqrt(whole.diagonal() / clipped.var(0).clip(1e-30))
+        starts = [(ones, 0 * ones), *((gain, centre - gain * clipped.mean(0)) for gain in (ones, matching))]
         found = [self._improved(pixels, *starts[0], 0, rounds=8)]
         for free in 1, 2:
             trials = [self._improved(pixels, *start, free, rounds=6) for start in starts[: free + 1]]
@@ -90,7 +92,7 @@ class Radiometry(Struct, forbid_unknown_fields=True):
         return float(np.minimum(self.shares, correction.shares[:-1]).sum())
 
     def chosen(self, corrections: list[Correction], fields: float) -> Correction:
-        """The simplest of `corrections`, unless another fits better than chance would let it.
+        """Return the simplest of `corrections`, unless another fits better than chance would let it.
 
         Fit is the log-likelihood a band plus half the overlap. Chance is BIC's price for a parameter with
         `fields` as the observations, or more where the scene is made up otherwise: then a gain pays for
@@ -156,7 +158,7 @@ def _moments(pixels: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nd
 def _memberships(
     pixels: np.ndarray, shares: np.ndarray, means: np.ndarray, covariances: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The E step: weights (component, pixel), and each pixel's log-likelihood up to a constant."""
+    """Return the E step: weights (component, pixel), and each pixel's log-likelihood up to a constant."""
     whiten = np.linalg.inv(np.linalg.cholesky(covariances))
     residuals = (whiten.reshape(-1, pixels.shape[1]) @ pixels.T).reshape(*means.shape, -1)
     residuals -= whiten @ means[:, :, None]
@@ -170,7 +172,10 @@ def _memberships(
 def _regression(
     pixels: np.ndarray, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, free: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The M step: one Newton step in (gain, shift) from (1, 0). The Jacobian `n log gain` bars a collapse."""
+    """Return the M step: one Newton step in (gain, shift) from (1, 0).
+
+    The Jacobian `n log gain` bars a collapse.
+    """
     counts, sums, products = _moments(pixels.clip(-1e3, 1e3), weights)
     precisions = np.linalg.inv(covariances)
     pulls, total, bands = (precisions @ means[:, :, None])[..., 0], counts.sum(), pixels.shape[1]

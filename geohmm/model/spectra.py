@@ -14,7 +14,7 @@ _BAND_KEYS = np.random.default_rng(0).integers(2**63, size=MAX_BANDS)
 
 
 def fewest_bands(bands: int) -> int:
-    """A pixel is classified if it has a quarter of the bands, or three."""
+    """Return how many bands a pixel needs to be classified: a quarter of the bands, or three."""
     return min(-(-bands // 4), 3)
 
 
@@ -25,14 +25,14 @@ class Gap(NamedTuple):
     runs: np.ndarray  # (run, 4), starting with row, start and stop
 
     def pack(self, source: np.ndarray, channels: np.ndarray, fill: float) -> np.ndarray:
-        """These pixels' `channels` of `source`, as planes of their own."""
+        """Return these pixels' `channels` of `source`, as planes of their own."""
         packed = planes.room_for((self.runs[:, 2] - self.runs[:, 1]).sum(), len(channels))
         packed[-1] = fill
         move_runs(source, self.runs, channels, packed, False)
         return packed
 
     def unpack(self, packed: np.ndarray, target: np.ndarray) -> None:
-        """The reverse of `pack`, for all channels."""
+        """Undo `pack`, for all channels."""
         move_runs(target, self.runs, np.arange(packed.shape[1]), packed, True)
 
 
@@ -60,4 +60,7 @@ class Spectra:
         runs = gap_runs(self.values, incomplete, _BAND_KEYS)
         runs = runs[np.argsort(runs[:, 3], kind="stable")]
         groups = np.split(runs, np.flatnonzero(np.diff(runs[:, 3])) + 1)
-        return [Gap(np.flatnonzero(np.isfinite(self.values[own[0, 0], :, own[0, 1]])), own) for own in groups]
+        return [
+            Gap(np.flatnonzero(np.isfinite(self.values[group[0, 0], :, group[0, 1]])), group)
+            for group in groups
+        ]

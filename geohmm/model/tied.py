@@ -22,11 +22,11 @@ class Tied(NamedTuple):
 
 
 def tied_mixture(features: np.ndarray, classes: int, generator: np.random.Generator) -> Tied:
-    """Normals with one covariance: the best of several short fits, fitted to the end."""
+    """Fit normals with one covariance, taking the best of several short fits to the end."""
     few = features[: max(TRIAL_SAMPLE, 50 * classes)]
     trials = []
     for _ in range(TRIALS):
-        centres = seeds(few, classes, generator)
+        centres = seed_centres(few, classes, generator)
         residuals = few - centres[nearest(few, centres)]
         sphere = np.eye(few.shape[1]) * max(np.mean(residuals**2), 1e-6)
         trials.append(_improved(Tied(centres, sphere, np.full(classes, 1 / classes)), few, 25))
@@ -41,11 +41,11 @@ def tied_mixture(features: np.ndarray, classes: int, generator: np.random.Genera
 
 
 def _moved(mixture: Tied, features: np.ndarray) -> Tied:
-    """A split-and-merge step: the smallest cluster takes half of the most elongated one."""
+    """Make a split-and-merge step: the smallest cluster takes half of the most elongated one."""
     root = np.linalg.cholesky(mixture.covariance)
     residuals = np.linalg.solve(root, (features - mixture.means[mixture.labels]).T).T
     parts = [residuals[mixture.labels == k] for k in range(len(mixture.means))]
-    variances, axes = np.linalg.eigh([own.T @ own / max(len(own), 1) for own in parts])
+    variances, axes = np.linalg.eigh([part.T @ part / max(len(part), 1) for part in parts])
     widest, smallest = (mixture.shares * (variances[:, -1] - 1)).argmax(), mixture.shares.argmin()
     step = root @ axes[widest, :, -1] * np.sqrt(variances[widest, -1].clip(0))
     means, shares = mixture.means.copy(), mixture.shares.copy()
@@ -75,7 +75,10 @@ def _improved(mixture: Tied, features: np.ndarray, iterations: int) -> Tied:
 
 
 def best_number(features: np.ndarray, most: int, generator: np.random.Generator) -> int:
-    """The number of tied normals with the lowest BIC. Pixels are far from independent, so few count."""
+    """Return the number of tied normals with the lowest BIC.
+
+    Pixels are far from independent, so few count.
+    """
     independent = min(max(len(features) / 25, 10), INDEPENDENT_PIXELS)  # the means are of 25 pixels
     costs: dict[int, float] = {}
     for classes in range(2, min(most, MOST_AUTO_CLASSES) + 1):
@@ -87,8 +90,8 @@ def best_number(features: np.ndarray, most: int, generator: np.random.Generator)
     return min(costs, key=costs.__getitem__)
 
 
-def seeds(features: np.ndarray, classes: int, generator: np.random.Generator) -> np.ndarray:
-    """The centres of k-means++."""
+def seed_centres(features: np.ndarray, classes: int, generator: np.random.Generator) -> np.ndarray:
+    """Return the centres of k-means++."""
     centres = [generator.choice(features)]
     distances = np.full(len(features), np.inf)
     while len(centres) < classes:
@@ -116,7 +119,7 @@ class Rare(NamedTuple):
 def rare_classes(
     pixels: np.ndarray, means: np.ndarray, inner: np.ndarray, known: np.ndarray, labels: np.ndarray
 ) -> list[Rare]:
-    """Groups of like pixels that are far from every cluster, the most rewarding first.
+    """Find groups of like pixels that are far from every cluster, the most rewarding first.
 
     `pixels` and their local `means` are (pixel, band), and `inner` marks those away from edges.
     The clusters are those of the local means `known`, with `labels`.
@@ -136,9 +139,11 @@ def rare_classes(
     parts = (products / spokes.clip(1e-9)).clip(0, 1)
     off_line = lengths + (parts * (parts * spokes - 2 * products)).min(1)
     # Where three classes meet, or beside a hot detector, the mean is unlike the pixel's own value.
-    own = pixels[far] @ whiten
-    along = ((own - centres[nearest]) * away).sum(1) / lengths
-    typical = (along < 1.5) & (((own - local[far]) ** 2).sum(1) < squared_distances(own, centres).min(1))
+    single = pixels[far] @ whiten
+    along = ((single - centres[nearest]) * away).sum(1) / lengths
+    typical = (along < 1.5) & (
+        ((single - local[far]) ** 2).sum(1) < squared_distances(single, centres).min(1)
+    )
     kept = typical & (inner[far] | (off_line > DISTINCT**2))
     far, squares = far[kept], lengths[kept]
     found: list[Rare] = []
@@ -157,5 +162,5 @@ def rare_classes(
 
 
 def squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """(point, other), for rows of coordinates."""
+    """Return squared distances (point, other) between rows of coordinates."""
     return (points**2).sum(1)[:, None] + (others**2).sum(1) - 2 * points @ others.T

@@ -21,7 +21,7 @@ Rows = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def predict(scene: Scene, classifier: Any) -> Scene:
-    """One band for each of a fitted classifier's classes, for the pixels that have every band."""
+    """Predict a band for each of a fitted classifier's classes, for the pixels that have every band."""
     names = [str(label).removesuffix(".0") for label in getattr(classifier, "classes_", ())]
     if not names:
         raise GeohmmError("the classifier has no `classes_`; fit it first, or give `train` too")
@@ -36,7 +36,7 @@ def predict(scene: Scene, classifier: Any) -> Scene:
 
 
 def fit_and_predict(scene: Scene, estimator: Any, trainer: Trainer) -> tuple[Scene, pd.DataFrame]:
-    """The probabilities of a copy that is fitted to the trainer's features, and its held-out table."""
+    """Return the probabilities of a copy that is fitted to the trainer's features, and its held-out table."""
     pixels, classes = trainer.pixels, len(trainer.legend)
     seen = np.isfinite(pixels.values)
     usual = (np.where(seen, pixels.values, 0).sum(0) / seen.sum(0).clip(1)).astype(np.float32)
@@ -95,7 +95,7 @@ def _complete_rows(nodata: np.ndarray, stored: np.ndarray) -> tuple[np.ndarray, 
 def _filled_rows(
     features_of: Callable[..., Any], usual: np.ndarray, stored: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A feature that a pixel lacks takes its `usual` value."""
+    """Give each feature that a pixel lacks its `usual` value."""
     features = features_of(stored)
     usable = np.isfinite(features).any(0)
     rows = features[:, usable].T

@@ -33,7 +33,7 @@ class HeldOutFields(NamedTuple):
 def best_share(
     densities: np.ndarray, logits: np.ndarray, truth: np.ndarray, groups: np.ndarray, expected: float
 ) -> float:
-    """The network's share that is most probable, for held-out scores (class, pixel).
+    """Return the network's share that is most probable, for held-out scores (class, pixel).
 
     Each group is one observation, so with few of them the share stays near `expected`.
     """
@@ -58,12 +58,12 @@ def held_out_fields(
         TEMPERATURES[losses(scores[:, few], pixels.classes[few], weights, TEMPERATURES).argmin()]
     )
     probabilities = np.column_stack(
-        [np.bincount(fields, own) / sizes for own in softmax(scores / temperature)]
+        [np.bincount(fields, values) / sizes for values in softmax(scores / temperature)]
     )
     predicted = probabilities.argmax(1)
 
     # A field that is like no class is a new kind of its own, such as the one muddy lake, and no mistake.
-    lowest = np.array([np.quantile(own[pixels.classes == k], ODD) for k, own in enumerate(densities)])
+    lowest = np.array([np.quantile(values[pixels.classes == k], ODD) for k, values in enumerate(densities)])
     rivals = predicted[fields]
     typical = np.bincount(fields, densities[rivals, np.arange(len(fields))] > lowest[rivals]) > sizes / 2
     known = np.bincount(pixels.classes[np.unique(groups, return_index=True)[1]]) >= FEWEST_GROUPS
@@ -74,7 +74,7 @@ def held_out_fields(
 
 
 def few_of(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Some of the pixels, their weights, and the effective number of groups."""
+    """Subsample pixels; return indices, weights and the effective sample size."""
     few = np.arange(len(groups))[:: -(-len(groups) // MOST_PIXELS)]
     weights = np.bincount(groups)[groups[few]] ** (SIZE_POWER - 1)
     return few, weights, weights.sum() ** 2 / np.square(np.bincount(groups[few], weights)).sum()
@@ -135,9 +135,9 @@ def without_strays(sample: FieldSample) -> FieldSample:
     means = ((means - means.mean(0)) / means.std(0)).filled(0)
     kept = np.ones(len(classes), bool)
     for k in judged:
-        own = np.flatnonzero(classes == k)
-        nearest = np.sort(np.square(means[own, None] - means[own]).sum(2))[:, 1]
-        kept[own[nearest.argmax()]] = nearest.max() <= ISOLATED * np.median(nearest) + 1e-9
+        members = np.flatnonzero(classes == k)
+        nearest = np.sort(np.square(means[members, None] - means[members]).sum(2))[:, 1]
+        kept[members[nearest.argmax()]] = nearest.max() <= ISOLATED * np.median(nearest) + 1e-9
     chosen = kept[sample.fields]
     fields = (np.cumsum(kept) - 1)[sample.fields[chosen]]
     return FieldSample(sample.rows[chosen], sample.classes[chosen], fields, sample.weights[chosen])

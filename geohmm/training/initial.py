@@ -19,10 +19,9 @@ from geohmm.methods.decoder import decoder_class
 from geohmm.model.bands import Bands, is_season
 from geohmm.model.clusters import first_clusters, fit_conversion
 from geohmm.model.emissions.emission import Probabilities, add_up_evenly, density_class
-from geohmm.model.features.axes import fit_projection
 from geohmm.model.features.features import Features
 from geohmm.model.features.filters import Denoise
-from geohmm.model.features.season import GapFill, Projector
+from geohmm.model.features.season import GapFill, Projector, fit_projection
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.model import Model, parse_priors
 from geohmm.options import MAX_CLASSES, STARTS, AnyDecoding, Classes, Method
@@ -190,7 +189,10 @@ def _fit_fill(scene: Scene) -> GapFill:
 def _fit_features(
     scene: Scene, emission: str, method: Method, decoding: AnyDecoding, classes: int | None, pool: Pool | None
 ) -> tuple[Scene, Features]:
-    """Fit the steps that need no labels. Return them with the scene that they read: for a season, its planes."""
+    """Fit the steps that need no labels.
+
+    Return them with the scene that they read: for a season, its planes.
+    """
     robust, denoises = density_class(emission).robust, False
     if is_season(scene.bands):
         filler = (fill := _fit_fill(scene)).on(scene.calendar, scene.bands, scene.storage)

@@ -47,7 +47,7 @@ class Labelled(NamedTuple):
         return Labelled(*(array[chosen] for array in self))
 
     def by_window(self, size: int, scene: Window) -> dict[Window, np.ndarray]:
-        """The numbers of the pixels in each box of a grid."""
+        """Return the numbers of the pixels in each cell of a grid."""
         numbers = self.rows // size * scene.right + self.cols // size
         order = np.argsort(numbers, kind="stable")
         windows = {}
@@ -64,7 +64,7 @@ ValuesAt = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 def read_labelled(
     source: Source, labelled: Labelled, classes: int, values_at: ValuesAt, seed: int
 ) -> tuple[TrainingSet, WindowSample]:
-    """The pixels that were read and have data, and the windows that show most of them.
+    """Return the pixels that were read and have data, and the windows that show most of them.
 
     A seeded choice of blocks is read, until every class has enough pixels or there are no more.
     """
@@ -72,7 +72,7 @@ def read_labelled(
     members = labelled.by_window(BLOCK, source.extent)
     # Whole rows of blocks at a time, evenly spread, so that a striped file is not decoded from end to end.
     ranks = even_ranks(-(-source.extent.bottom // BLOCK), generator.random(1))[0]
-    waiting = sorted(members, key=lambda box: (ranks[box.top // BLOCK], generator.random()))
+    waiting = sorted(members, key=lambda block: (ranks[block.top // BLOCK], generator.random()))
     quota = min(
         PIXELS_PER_CLASS, max(MOST_SCORES // classes**2, 200), VALUES_PER_CLASS // len(source.pixels.array)
     )
@@ -86,11 +86,11 @@ def read_labelled(
 
     while True:
         batch, hoped = {}, have.copy()
-        for box in waiting:
-            offered = tally(members[box])
+        for block in waiting:
+            offered = tally(members[block])
             if offered[1, (hoped[0] < quota) | (hoped[1] < BLOCKS_PER_CLASS)].any():
                 hoped += offered
-                batch[box] = members[box]
+                batch[block] = members[block]
         if not batch:
             break
         shown = (
@@ -99,19 +99,19 @@ def read_labelled(
         # Thinning now bounds the memory, whatever the number of bands.
         share = quota / np.maximum(hoped[0], 1)
         thinned = {
-            box: at[generator.random(len(at)) < share[labelled.classes[at]]] for box, at in batch.items()
+            block: at[generator.random(len(at)) < share[labelled.classes[at]]] for block, at in batch.items()
         }
         wanted = [(labelled.rows[at], labelled.cols[at], shown) for at in thinned.values()]
         read = partial(_read_block, values_at, source.pixels.nodata)
         found |= zip(batch, source.map(read, [*batch], wanted), strict=True)
-        for box, at in thinned.items():
-            usable = np.isfinite(found[box][0]).sum(1) >= fewest_bands(found[box][0].shape[1])
-            members[box], values[box] = at[usable], found[box][0][usable]
-            have += tally(batch[box] if usable.all() else members[box])
-        waiting = [box for box in waiting if box not in batch]
+        for block, at in thinned.items():
+            usable = np.isfinite(found[block][0]).sum(1) >= fewest_bands(found[block][0].shape[1])
+            members[block], values[block] = at[usable], found[block][0][usable]
+            have += tally(batch[block] if usable.all() else members[block])
+        waiting = [block for block in waiting if block not in batch]
     # A cluster hands the boxes back as plain tuples.
-    windows = {Window(*box): window for _, own in found.values() for box, window in own.items()}
-    used = labelled.take(np.concatenate([members[box] for box in values]))
+    windows = {Window(*at): window for _, read_whole in found.values() for at, window in read_whole.items()}
+    used = labelled.take(np.concatenate([members[block] for block in values]))
     rows = np.concatenate(list(values.values()))
     pixels = TrainingSet(rows, used.classes, used.patches, np.zeros(len(rows), int), used.rows, used.cols)
     return pixels, WindowSample.of(windows, source.extent)
@@ -120,17 +120,17 @@ def read_labelled(
 def _read_block(
     values_at: ValuesAt,
     nodata: np.ndarray,
-    windows: ReadWindow,
+    read: ReadWindow,
     block: Window,
     wanted: tuple[np.ndarray, np.ndarray, list[Window]],
 ) -> tuple[np.ndarray, dict[Window, np.ndarray]]:
     rows, cols, shown = wanted
-    own = {window: with_nan_gaps(nodata, windows, window) for window in shown if window & block == window}
-    return values_at(windows(block), rows - block.top, cols - block.left), own
+    whole = {window: with_nan_gaps(nodata, read, window) for window in shown if window & block == window}
+    return values_at(read(block), rows - block.top, cols - block.left), whole
 
 
 def _richest(source: Source, labelled: Labelled, classes: int) -> list[Window]:
-    """The windows with most labelled fields, where rare classes count for more.
+    """Return the windows with most labelled fields, where rare classes count for more.
 
     Those with most pixels would show only large fields, which any amount of smoothing suits.
     """

@@ -22,9 +22,8 @@ from geohmm.model.bands import Bands, Storage, onto_calendar
 from geohmm.model.emissions.emission import TrainingData, density_class
 from geohmm.model.emissions.mixture import tells_classes_apart
 from geohmm.model.emissions.variance import FieldSample
-from geohmm.model.features.axes import fit_discriminants
 from geohmm.model.features.features import Features
-from geohmm.model.features.season import Filler, GapFill, Project, Projector
+from geohmm.model.features.season import Filler, GapFill, Project, Projector, fit_discriminants
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.model import Model
 from geohmm.model.spectra import Spectra
@@ -98,7 +97,7 @@ class Trainer:
         return self._final.features if self.filler else self.steps  # type: ignore[return-value]
 
     def fit(self) -> Any:
-        """The emission."""
+        """Return the emission."""
         return self._final.emission
 
     @cached_property
@@ -214,7 +213,7 @@ class Trainer:
 def read_trainer(
     scene: Scene, pool: Pool, emission: str, steps: Features | GapFill, share: float | None
 ) -> tuple[Trainer, Labelled | None]:
-    """The trainer, and the pixels that `holdout` keeps from it."""
+    """Return the trainer, and the pixels that `holdout` keeps from it."""
     seed, classes = scene.seed, len(pool.legend)
     labelled, samples, held_out, counts = pool.labelled, pool.samples, None, pool.counts
     if share:
@@ -234,8 +233,8 @@ def read_trainer(
     sets, windows = [_brought(one, scene, steps) for one in samples if len(one.pixels.rows)], scene.windows
     if pool.sources:
         values_at = partial(of_pixels, filler) if filler else partial(of_tile, steps, scene.storage)
-        own, richest = read_labelled(scene.source, labelled, classes, values_at, seed)
-        sets, windows = [own, *sets], windows if windows.is_scene else richest
+        local, richest = read_labelled(scene.source, labelled, classes, values_at, seed)
+        sets, windows = [local, *sets], windows if windows.is_scene else richest
     pixels = TrainingSet(*map(np.concatenate, zip(*sets, strict=True)))
     check_classes(pixels, pool)
     roughness = None
@@ -277,10 +276,12 @@ def of_pixels(function: Callable[..., Any], stored: np.ndarray, rows: np.ndarray
 def of_tile(steps: Any, storage: Storage, stored: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> Any:
     """(pixel, plane), and then the roughness of complete pixels if the steps measure it."""
     block = Window.of(stored.shape[1:])
-    box = Window(rows.min(), rows.max() + 1, cols.min(), cols.max() + 1) if len(rows) else Window.of((1, 1))
-    box = box.grown(steps.reach) & block
-    spectra = steps.spectra(stored[:, *box.slices], storage)
-    rows, cols = rows - box.top + RING, cols - box.left + RING
+    window = (
+        Window(rows.min(), rows.max() + 1, cols.min(), cols.max() + 1) if len(rows) else Window.of((1, 1))
+    )
+    window = window.grown(steps.reach) & block
+    spectra = steps.spectra(stored[:, *window.slices], storage)
+    rows, cols = rows - window.top + RING, cols - window.left + RING
     values = spectra.values[rows, :, cols]
     if spectra.roughness is None:
         return values

@@ -61,7 +61,7 @@ class Validation:
     scores: np.ndarray  # (class, pixel), held out
 
     def tuned(self, model: Model, shares: np.ndarray | None) -> tuple[Model, np.ndarray]:
-        """The model with its strength, priors and temperature, and held-out pixels (true, mapped)."""
+        """Return the model with its strength, priors and temperature, and held-out pixels (true, mapped)."""
         if not self.folds:
             return _uncalibrated(model), np.zeros((len(model.legend),) * 2, int)
         if shares is not None:
@@ -69,7 +69,7 @@ class Validation:
         return self._judged(*self._smoothed(model))
 
     def _adjust_priors(self, priors: np.ndarray, mapped: np.ndarray) -> np.ndarray:
-        """Priors that lean on the classes' `mapped` shares, and on the labelled ones where those agree."""
+        """Multiply priors by tempered class frequencies: those `mapped`, and the labelled where they agree."""
         wrong = self._local_scores[:, self._tested].argmax(0) != self.pixels.classes[self._tested]
         weights = self.areas * np.bincount(self.groups, self.areas)[self.groups] ** (SIZE_POWER - 1)
         gaps = np.log(np.bincount(self.pixels.classes, weights) / weights.sum() / mapped)
@@ -78,25 +78,28 @@ class Validation:
         return priors / priors.sum()
 
     def adapted(self, model: Model, loop: Loop) -> tuple[Model, np.ndarray] | None:
-        """As `tuned`, if the folds' emissions do clearly better once `loop` has adapted them."""
+        """Accept adaptation by `loop` if it gains two standard errors; return what `tuned` does."""
         if not self._shown.any():
             return None
         folds = []
         for fold in self.folds:
-            own = replace(loop, storage=fold.storage, history=[], shares=[])
+            trial = replace(loop, storage=fold.storage, history=[], shares=[])
             with on_the_client():
                 passes = fold.windows.passes(model)
                 folds.append(
-                    replace(fold, emission=own.converge(_as_in(fold, model), passes, "windows").emission)
+                    replace(fold, emission=trial.converge(_as_in(fold, model), passes, "windows").emission)
                 )
-        [before], [after] = (self._posteriors([model], own) for own in (self.folds, folds))
+        [before], [after] = (self._posteriors([model], trial) for trial in (self.folds, folds))
         truth, areas = self.pixels.classes[self._tested], self.areas[self._tested]
         gains = areas * (after.argmax(0) == truth) - areas * (before.argmax(0) == truth)
         by_group = np.bincount(self.groups[self._tested], gains)
         return self._judged(model, after) if by_group.sum() > SURE * np.linalg.norm(by_group) else None
 
     def _smoothed(self, model: Model) -> tuple[Model, np.ndarray]:
-        """The model with its strength, and its posteriors. Smoothing costs small plots, so it has to pay."""
+        """Return the model with its strength, and its posteriors.
+
+        Smoothing costs small plots, so it has to pay.
+        """
         decoder, truth = decoder_of(model), self.pixels.classes[self._tested]
         (usual, *stronger), shown = decoder.strengths, self._shown[self._tested]
         posteriors: dict[float, np.ndarray] = {}
@@ -111,7 +114,9 @@ class Validation:
             return 1.0 * (posteriors[strength].argmax(0) != truth) * shown
 
         def most_lost(strength: float, other: float) -> float:
-            """The pixels that one strength loses to the other, plus a standard error that counts groups."""
+            """Return the pixels that one strength loses to the other, plus a standard error that counts
+            groups.
+            """
             losses = np.bincount(self.groups[self._tested], wrong(strength) - wrong(other))
             return losses.sum() + np.linalg.norm(losses)
 
@@ -121,7 +126,7 @@ class Validation:
             if wrong(strength).sum() >= wrong(lowest).sum():
                 break
             lowest = strength
-        best = next((own for own in (lowest, *stronger[:1]) if most_lost(own, usual) < 0), usual)
+        best = next((tried for tried in (lowest, *stronger[:1]) if most_lost(tried, usual) < 0), usual)
         many = len(np.unique(self.groups[self._shown])) >= MANY_GROUPS
         for strength in decoder.weaker if many and wrong(lowest).sum() < CLEAR * shown.sum() else ():
             if most_lost(strength, lowest) > AFFORDABLE * shown.sum():
@@ -180,7 +185,7 @@ class Validation:
         _, near, sizes = np.unique(
             self.groups * len(squares) + squares, return_inverse=True, return_counts=True
         )
-        return np.array([(np.bincount(near, own) / sizes)[near] for own in self.scores], np.float32)
+        return np.array([(np.bincount(near, scores) / sizes)[near] for scores in self.scores], np.float32)
 
     def _posteriors(self, models: list[Model], folds: list[Fold]) -> np.ndarray:
         """(model, class, tested pixel), each from the fold that holds the pixel out."""
@@ -193,7 +198,7 @@ class Validation:
         graph: Graph = {}
         members: list[np.ndarray] = []
         for fold in folds:
-            own = [_as_in(fold, model) for model in models]
+            variants = [_as_in(fold, model) for model in models]
             for cell in fold.windows.cells(classes):
                 if len(held := np.flatnonzero(cell.holds(rows, cols) & fold.held & self._shown)):
                     tile, key = ("spectra", id(fold.features), *cell), ("test", len(members))
@@ -202,7 +207,7 @@ class Validation:
                         (rows[held] - cell.top, cols[held] - cell.left),
                     )
                     graph[tile] = Task(tile, fold.features.spectra, stored, fold.storage)
-                    graph[key] = Task(key, _decoded, own, TaskRef(tile), places)
+                    graph[key] = Task(key, _decoded, variants, TaskRef(tile), places)
                     members.append(held)
 
         def keep(number: int, found: np.ndarray) -> None:
@@ -226,7 +231,10 @@ def _uncalibrated(model: Model) -> Model:
 
 
 def _as_in(fold: Fold, model: Model) -> Model:
-    """The model with the fold's emission. A season's planes are the fold's own, and so is their noise."""
+    """Return the model with the fold's emission.
+
+    A season's planes are the fold's own, and so is their noise.
+    """
     context = model.context | ({"noise": fold.noise} if fold.features.is_season else {})
     return model.replace(features=fold.features, emission=fold.emission, context=context)
 

@@ -19,7 +19,7 @@ STAND_INS = {"nir": "nir08", "nir08": "nir"}  # catalogues give Landsat's near i
 
 
 def open_for(wanted: Bands, scene: xr.DataArray, input: Any, **options: Any) -> xr.DataArray:
-    """The scene's bands that serve a model's, under the model's variables.
+    """Return the scene's bands that serve a model's, under the model's variables.
 
     They are in the model's order, except that a dated season keeps all its dates near the calendar.
     `scene` is `input` as opened with `options`.
@@ -28,14 +28,14 @@ def open_for(wanted: Bands, scene: xr.DataArray, input: Any, **options: Any) -> 
     dated = wanted.is_dated and found.is_dated
     if wanted.is_dated and not dated and len(wanted.dates) > 1:
         raise GeohmmError("the model goes by dates, and the scene has none; give them with --dates")
-    own, other = (list(dict.fromkeys(b.variables if dated else b.names)) for b in (wanted, found))
+    needed, other = (list(dict.fromkeys(b.variables if dated else b.names)) for b in (wanted, found))
     if not dated and len(found.images()) > len(wanted.images()) and not chosen:
         raise GeohmmError(
-            f"{_mismatch(own, other)}; give as many dates as it was fitted to, or choose with --bands"
+            f"{_mismatch(needed, other)}; give as many dates as it was fitted to, or choose with --bands"
         )
-    if own != other and not _pair_by_position(own, other, chosen):
+    if needed != other and not _pair_by_position(needed, other, chosen):
         asked = [
-            STAND_INS[name] if name not in other and STAND_INS.get(name) in other else name for name in own
+            STAND_INS[name] if name not in other and STAND_INS.get(name) in other else name for name in needed
         ]
         # A product's other bands are only on offer as it is opened.
         scene = (
@@ -45,13 +45,13 @@ def open_for(wanted: Bands, scene: xr.DataArray, input: Any, **options: Any) -> 
         )
         found = bands_of(scene)
         other = list(dict.fromkeys(found.variables if dated else found.names))
-        if len(own) != len(other):
-            raise GeohmmError(f"{_mismatch(own, other)}; choose the matching ones with --bands")
+        if len(needed) != len(other):
+            raise GeohmmError(f"{_mismatch(needed, other)}; choose the matching ones with --bands")
     if not dated:
         return scene.assign_coords(
             variable=("band", list(wanted.variables)), acquisition=("band", list(wanted.acquisitions))
         )
-    renamed = replace(found, variables=tuple(own[other.index(variable)] for variable in found.variables))
+    renamed = replace(found, variables=tuple(needed[other.index(variable)] for variable in found.variables))
     serving, bands = onto_calendar(wanted, renamed)
     if bands.names != found.names:
         scene = examine_scene(scene, bands=list(bands.names))
@@ -74,7 +74,7 @@ def _pair_by_position(wanted: list[str], found: list[str], chosen: bool) -> bool
     if len(found) != len(wanted):
         raise GeohmmError(f"{_mismatch(wanted, found)}; choose the matching ones with --bands")
     if not chosen:
-        pairs = [f"{own} as {other}" for own, other in zip(found, wanted, strict=True)]
+        pairs = [f"{name} as {other}" for name, other in zip(found, wanted, strict=True)]
         log.warning("Taking the scene's band %s; --bands can change the order.", listed(pairs))
     return True
 

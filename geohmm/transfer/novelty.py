@@ -54,7 +54,7 @@ def describe_domain(
 
 
 def unknown_share(density: Density, radius: float, windows: Spectra) -> float:
-    """The share of the pixels that resembles no class."""
+    """Return the share of the pixels that resembles no class."""
     unknown = Mahalanobis(*density.moments()).unknown(windows, radius)
     return float(np.nansum(unknown) / max(np.isfinite(unknown).sum(), 1))
 

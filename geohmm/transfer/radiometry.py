@@ -38,21 +38,23 @@ def normalise_radiometry(
     *,
     whole: bool,
 ) -> tuple[np.ndarray, np.ndarray, tuple[Radiometry | None, ...]]:
-    """The gain and shift of each `observed` band, and the `known` spectra as they look without them.
+    """Return the gain and shift of each `observed` band, and the `known` spectra as they look without them.
 
     `sample` (band, pixel) holds about that many `fields`. One that is not of a `whole` scene may
     rightly hold other ground than the known.
     """
     gain, shift, seen = np.ones(len(observed)), np.zeros(len(observed)), list(known)
     fields = float(np.clip(fields, 4, MOST_FIELDS))
-    for number, (own, group) in enumerate(zip(known, band_groups(calendar, observed), strict=True)):
-        if own is None or (pixels := clear_pixels(sample, group)) is None:
+    for number, (spectra, group) in enumerate(zip(known, band_groups(calendar, observed), strict=True)):
+        if spectra is None or (pixels := clear_pixels(sample, group)) is None:
             continue
         names = [observed.variables[band] for band in group[0]]
-        factor, term = own.conversion(pixels)
-        plain, *others = own.corrections(pixels * factor + term)
-        best = own.chosen([plain, *others], fields)
-        if best is not plain and (own.overlap(best) < LEAST_OVERLAP or best.gain.max() > 3 * best.gain.min()):
+        factor, term = spectra.conversion(pixels)
+        plain, *others = spectra.corrections(pixels * factor + term)
+        best = spectra.chosen([plain, *others], fields)
+        if best is not plain and (
+            spectra.overlap(best) < LEAST_OVERLAP or best.gain.max() > 3 * best.gain.min()
+        ):
             # Half a nat is a shift of one deviation.
             misfits = plain.shares[-1] > 0.5 or others[0].likelihood - plain.likelihood > len(names) / 2
             if (whole and misfits) or abs(np.log(best.gain).mean()) > np.log(10):
@@ -62,18 +64,18 @@ def normalise_radiometry(
             best = plain
         if best is not plain or (factor, term) != (1, 0):
             gain[group], shift[group] = both = best.gain * factor, best.gain * term + best.shift
-            seen[number] = own.seen_through(*both)
+            seen[number] = spectra.seen_through(*both)
             _tell_correction(source, names, *both)
     return gain, shift, tuple(seen)
 
 
 def odd_dates(known: Sequence[Radiometry | None], calendar: Bands, scene: Scene) -> Scene:
-    """The season with any date that is encoded otherwise than the `known` spectra converted to them."""
+    """Return the season with any date that is encoded otherwise than the `known` spectra converted to them."""
     gain, shift = np.ones(len(scene.bands)), np.zeros(len(scene.bands))
-    for own, group in zip(known, band_groups(calendar, scene.bands), strict=False):
+    for spectra, group in zip(known, band_groups(calendar, scene.bands), strict=False):
         for image in group:
-            if own and (pixels := clear_pixels(scene.sample, image[None])) is not None:
-                gain[image], shift[image] = both = own.conversion(pixels)
+            if spectra and (pixels := clear_pixels(scene.sample, image[None])) is not None:
+                gain[image], shift[image] = both = spectra.conversion(pixels)
                 if both != (1, 0):
                     names = [scene.bands.variables[band] for band in image]
                     source = f"the image of {scene.bands.times[image[0]] or scene.bands.names[image[0]]}"

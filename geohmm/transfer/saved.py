@@ -74,8 +74,8 @@ def _orders(bands: Bands) -> np.ndarray:
     given, images = np.arange(len(bands)), bands.images()
     groupings = [np.array([[*image.values()] for image in images if [*image] == [*images[0]]])]
     if len(images) == 1 and all(map(str.isdecimal, images[0])):  # any run of bands may be a date
-        own = groupings[0]
-        groupings = [own.reshape(-1, run) for run in range(1, own.size) if own.size % run == 0]
+        numbers = groupings[0]
+        groupings = [numbers.reshape(-1, run) for run in range(1, numbers.size) if numbers.size % run == 0]
     moves = [(dates, dates[::-1]) for dates in groupings]
     moves += [(dates, np.roll(dates, step, 0)) for dates in groupings for step in (1, -1)]
     swaps = [
@@ -112,7 +112,10 @@ ROUGHNESS_SHIFT = 0.25  # in logs; well within the spread of one class
 def transfer_model(
     model: Model, scene: Scene, decoding: AnyDecoding, priors: Any, *, adapt: bool
 ) -> tuple[Model, Scene]:
-    """Fit a saved model to the scene and to the options given now. Return it with the scene that its passes read."""
+    """Fit a saved model to the scene and to the options given now.
+
+    Return it with the scene that its passes read.
+    """
     if not (model.emission.describes_classes or adapt):
         _check_probabilities(model, scene)
     else:
@@ -135,7 +138,7 @@ def _check_probabilities(model: Model, scene: Scene) -> None:
 
 
 def _fitting(model: Model, scene: Scene) -> tuple[Model, Scene]:
-    """The corrected model, and the scene that its passes read."""
+    """Return the corrected model, and the scene that its passes read."""
     observed = model.bands
     if model.features.is_season and model.bands.is_dated:
         onto_calendar(model.bands, scene.bands.take(np.flatnonzero(np.isfinite(scene.sample).any(1))))
@@ -182,7 +185,7 @@ def _corrected(model: Model, scene: Scene, observed: Bands) -> Model:
     )
     if model.features.is_season:  # its dates share their variable's correction
         series = observed.series()
-        own = [series[variable][0] for variable in model.bands.variables]
-        gain, shift = gain[own], shift[own]
+        first = [series[variable][0] for variable in model.bands.variables]
+        gain, shift = gain[first], shift[first]
     features = model.features.corrected(gain, shift, model.bands)
     return model.replace(features=features, familiar=replace(model.familiar, radiometry=seen))

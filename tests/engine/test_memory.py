@@ -9,8 +9,9 @@ from rasterio.transform import from_origin
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import geohmm
-from geohmm.compute import cache, process
-from geohmm.compute.process import tuned
+from geohmm.compute import cache
+from geohmm.compute import cluster as process
+from geohmm.compute.cluster import tuned
 from geohmm.engine import cells as layout
 from geohmm.engine import sample
 from tests.scenes import fields, patches

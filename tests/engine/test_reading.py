@@ -21,8 +21,8 @@ from rasterio.transform import from_origin
 
 from geohmm import open_scene
 from geohmm.compute import runner
-from geohmm.compute.batches import split_batches
 from geohmm.compute.cache import OnDisk, cache
+from geohmm.compute.workers import split_batches
 from geohmm.io import blocks
 from geohmm.io import source as reading
 from geohmm.io.raster.file import Raster

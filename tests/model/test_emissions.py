@@ -8,9 +8,9 @@ from scipy.special import logsumexp
 import geohmm
 from geohmm.kernels.planes import from_rows
 from geohmm.model.emissions.emission import density_class
-from geohmm.model.emissions.families import FAMILIES
 from geohmm.model.emissions.mixture import Mixture
 from geohmm.model.emissions.normal import fit_normals
+from geohmm.model.emissions.univariate import FAMILIES
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.spectra import Spectra
 from geohmm.options import SELECTORS

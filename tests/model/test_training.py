@@ -19,7 +19,7 @@ from geohmm.model.emissions.emission import TrainingData
 from geohmm.model.emissions.mixture import Mixture
 from geohmm.model.emissions.network import Network
 from geohmm.model.emissions.variance import FieldSample, VarianceComponents
-from geohmm.model.features.axes import fit_discriminants
+from geohmm.model.features.season import fit_discriminants
 from geohmm.model.spectra import Spectra
 from geohmm.training.groups import groups_of, variogram_range
 from geohmm.training.held_out import without_strays
@@ -224,4 +224,4 @@ def test_validation_sees_small_fields_though_large_ones_have_more_pixels():
     labelled = Labelled(rows, cols, fields % 2, fields).take((rows < 512) | small)
     source = Source(Pixels(da.zeros((1, 1024, 1280), dtype=np.float32), np.full(1, np.nan)))
     _, windows = read_labelled(source, labelled, 2, lambda stored, y, x: stored[:, y, x].T, seed=0)
-    assert len(windows.boxes) == 32 and min(box.top for box in windows.boxes) >= 512
+    assert len(windows.windows) == 32 and min(box.top for box in windows.windows) >= 512

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from msgspec import Struct
 
-from geohmm.compute.totals import Totals
+from geohmm.compute.store import Totals
 from geohmm.errors import GeohmmError
 from geohmm.kernels import planes
 from geohmm.model.features.standardise import Standardise
@@ -52,11 +52,11 @@ class Emission(Struct, dict=True, tag_field="kind", forbid_unknown_fields=True):
         """Refuse a scene of so many bands, if no choice among them could serve."""
 
     def scores(self, spectra: Spectra) -> np.ndarray:
-        """Log-likelihood planes (y, class, x); NaN where a pixel has no data."""
+        """Return log-likelihood planes (y, class, x); NaN where a pixel has no data."""
         raise NotImplementedError
 
     def is_valid(self, classes: int, bands: int) -> bool:
-        """Whether parameters read from a file are sound."""
+        """Return whether parameters read from a file are sound."""
         raise NotImplementedError
 
     @property
@@ -64,7 +64,7 @@ class Emission(Struct, dict=True, tag_field="kind", forbid_unknown_fields=True):
         return str(self.__struct_config__.tag)
 
     def choices(self) -> dict[str, Any]:
-        """What the last fit chose, for the history."""
+        """Return what the last fit chose, for the history."""
         return {}
 
 
@@ -87,7 +87,10 @@ class Density(Emission):
         )
 
     def blended(self, share: float) -> Self:
-        """Return the emission with this share for its network, if it has one. At 0 it scores log densities."""
+        """Return the emission with this share for its network, if it has one.
+
+        At 0 it scores log densities.
+        """
         return self
 
     @classmethod
@@ -96,27 +99,27 @@ class Density(Emission):
         raise NotImplementedError
 
     def complete_scores(self, values: np.ndarray, bands: np.ndarray) -> np.ndarray:
-        """Log-likelihood planes for planes of the listed bands; NaN where one is missing."""
+        """Return log-likelihood planes for planes of the listed bands; NaN where one is missing."""
         raise NotImplementedError
 
     def statistics(self, spectra: Spectra, weights: np.ndarray, sampler: Sampler) -> dict[str, np.ndarray]:
-        """The E step: what a cell adds to the totals that `refit` takes; `weights` are planes."""
+        """Make the E step: count what a cell adds to the totals that `refit` takes; `weights` are planes."""
         raise NotImplementedError
 
     def refit(self, totals: Totals) -> Self:
-        """The M step. A class without pixels keeps its old parameters."""
+        """Make the M step. A class without pixels keeps its old parameters."""
         raise NotImplementedError
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each class's mean and covariance."""
+        """Return each class's mean and covariance."""
         raise NotImplementedError
 
     def reordered(self, order: np.ndarray) -> Self:
-        """The same emission, with `order[k]` as class k."""
+        """Return the same emission, with `order[k]` as class k."""
         raise NotImplementedError
 
     def scores(self, spectra: Spectra) -> np.ndarray:
-        """Missing bands are marginalised out."""
+        """Score the pixels, marginalising out the bands that they lack."""
         scores = self.complete_scores(spectra.values, np.arange(spectra.values.shape[1]))
         for gap in spectra.gaps:
             packed = self.complete_scores(gap.pack(spectra.values, gap.bands, np.nan), gap.bands)
@@ -142,7 +145,7 @@ ONLY_SMOOTHS = (
 
 
 def add_up_evenly(sample: np.ndarray) -> bool:
-    """Whether pixels (band, pixel) have about one sum, as probabilities do and images do not."""
+    """Return whether pixels (band, pixel) have about one sum, as probabilities do and images do not."""
     sums = np.nansum(sample, 0)
     return not sums.any() or bool(sums[sums != 0].std() <= UNEVEN_SUMS * sums[sums != 0].mean())
 

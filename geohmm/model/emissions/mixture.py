@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from geohmm.compute.totals import Totals
+from geohmm.compute.store import Totals
 from geohmm.kernels import planes
 from geohmm.kernels.emissions import add_regressions
 from geohmm.kernels.posteriors import exponentiate
@@ -31,7 +31,7 @@ class SubClasses(NamedTuple):
 
 
 def sub_classes(rows: np.ndarray, weights: np.ndarray, target: np.ndarray) -> SubClasses | None:
-    """The widest is split for as long as that pays; None if it never does.
+    """Return the widest is split for as long as that pays; None if it never does.
 
     `weights` (pixel,) sum to 1. Covariances are shrunk towards `target`, which counts as a pixel a band.
     """
@@ -80,7 +80,7 @@ FEWEST_PIXELS = 200  # of the median class; one pixel's roughness is too noisy t
 
 
 def tells_classes_apart(roughness: np.ndarray, classes: np.ndarray) -> bool:
-    """Whether training pixels show classes that differ in roughness, which is NaN where it is unknown."""
+    """Return whether training pixels show classes that differ in roughness, which is NaN where it is unknown."""
     known = np.isfinite(roughness)
     counts = np.bincount(classes, known)
     means = (np.bincount(classes, np.where(known, roughness, 0)) / counts.clip(1))[counts >= FEWEST_PIXELS]
@@ -95,7 +95,7 @@ class Texture(Struct, forbid_unknown_fields=True):
 
     @classmethod
     def of(cls, hierarchy: VarianceComponents) -> Self:
-        """The regression of the hierarchy's last feature on the others, in a new field."""
+        """Return the regression of the hierarchy's last feature on the others, in a new field."""
         covariances, means = hierarchy.new_field, hierarchy.means
         slopes = np.linalg.solve(covariances[:, :-1, :-1], covariances[:, :-1, -1:])[..., 0]
         variances = covariances[:, -1, -1] - np.vecdot(slopes, covariances[:, :-1, -1])
@@ -152,13 +152,13 @@ class Mixture(Normal, tag="mixture"):
             )
         hierarchy, weights, fits = VarianceComponents.of(sample, noise), sample.shares, []
         for k, (fields, pixels) in enumerate(zip(hierarchy.fields, hierarchy.pixels, strict=True)):
-            fit, own = (
+            fit, members = (
                 SubClasses(np.ones(1), hierarchy.means[[k]], hierarchy.new_field[[k]]),
                 sample.classes == k,
             )
             # Points show nothing of the spread within a field, so that between fields stands in.
             target = hierarchy.within + hierarchy.between * fields / pixels
-            if seen := sub_classes(sample.rows[own], weights[own], target):
+            if seen := sub_classes(sample.rows[members], weights[members], target):
                 shares = np.append(fields * seen.shares, NOVELTY) / (fields + NOVELTY)
                 fit = SubClasses(
                     shares, np.vstack([seen.means, fit.means]), np.vstack([seen.covariances, fit.covariances])
@@ -257,8 +257,8 @@ def _completed(sample: FieldSample) -> FieldSample:
         fit_normals(Spectra.from_rows(sample.rows), planes.from_rows(members, 0)),
         sample.rows.copy(),
     )
-    for k, own in enumerate(members.T):
-        rows[own] = _drawn(rows[own], normals.reordered(np.array([k])))
+    for k, chosen in enumerate(members.T):
+        rows[chosen] = _drawn(rows[chosen], normals.reordered(np.array([k])))
     return sample._replace(rows=rows)
 
 
@@ -273,7 +273,7 @@ def _drawn(rows: np.ndarray, normal: Normal) -> np.ndarray:
     )
     _, firsts, numbers = np.unique(missing.view(f"V{missing.shape[1]}").ravel(), True, True)
     for number, seen in enumerate(~missing[firsts]):
-        own = numbers == number
+        alike = numbers == number
         slopes = np.linalg.solve(covariance[np.ix_(seen, seen)], covariance[seen])
-        rows[own] = draws[own] + (rows[own] - draws[own])[:, seen] @ slopes
+        rows[alike] = draws[alike] + (rows[alike] - draws[alike])[:, seen] @ slopes
     return rows

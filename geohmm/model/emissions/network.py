@@ -41,9 +41,9 @@ class Network(Struct, dict=True, forbid_unknown_fields=True):
         inputs = np.ones((len(drawn), bands + 1), np.float32)
         inputs[:, :-1] = ((sample.rows - centre) @ whiten.T)[drawn]
         for k, fields in enumerate(hierarchy.fields):
-            own = np.flatnonzero(classes == k)
+            members = np.flatnonzero(classes == k)
             colour = (whiten @ np.linalg.cholesky(hierarchy.between / fields + JITTER * spread)).astype("f4")
-            inputs[own, :-1] += generator.standard_normal((len(own), bands), np.float32) @ colour.T
+            inputs[members, :-1] += generator.standard_normal((len(members), bands), np.float32) @ colour.T
 
         hidden, direct, output = _trained(inputs, classes, len(priors), generator)
         to_inputs = np.eye(bands + 1)

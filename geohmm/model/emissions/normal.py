@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from msgspec.structs import replace
 
-from geohmm.compute.totals import Totals, exact
+from geohmm.compute.store import Totals, exact
 from geohmm.kernels import planes
 from geohmm.kernels.emissions import add_moments, elliptical
 from geohmm.kernels.lanes import WIDTH
@@ -54,7 +54,7 @@ class Normal(Density, tag="normal"):
     def statistics(
         self, spectra: Spectra, weights: np.ndarray, sampler: Sampler | None = None
     ) -> dict[str, np.ndarray]:
-        """Products of (pixel, 1). Missing bands enter by their expectation given the others."""
+        """Sum the products of (pixel, 1). Missing bands enter by their expectation given the others."""
         sums = weighted_products(spectra.values, weights, self.means)
         classes, bands = self.means.shape
         for gap in spectra.gaps:
@@ -73,7 +73,7 @@ class Normal(Density, tag="normal"):
         return {"moments": exact(uncentre @ sums @ uncentre.mT)}
 
     def estimates(self, totals: Totals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each normal's weight, mean and covariance, as counted."""
+        """Return each normal's weight, mean and covariance, as counted."""
         sums = totals.sum("moments")
         counts = sums[:, -1, -1]
         averages = sums / np.maximum(counts, 1e-3)[:, None, None]
@@ -102,7 +102,10 @@ class Normal(Density, tag="normal"):
 
 
 def fit_normals(spectra: Spectra, weights: np.ndarray) -> Normal:
-    """Normals for `weights` planes. A band that a class never shows follows the other classes' regression."""
+    """Fit normals for `weights` planes.
+
+    A band that a class never shows follows the other classes' regression.
+    """
     classes, bands = weights.shape[1], spectra.values.shape[1]
     normal = Normal(np.zeros((1, bands)), np.eye(bands)[None])
     if spectra.gaps:
@@ -117,7 +120,9 @@ def fit_normals(spectra: Spectra, weights: np.ndarray) -> Normal:
 
 
 def pooled(counts: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    """The covariance within classes, drawn towards its diagonal as far as pixels are few for the bands."""
+    """Return the covariance within classes, drawn towards its diagonal as far as pixels are few for the
+    bands.
+    """
     within = np.average(covariances, 0, counts + 1e-9)
     # It must fade fast: classes of correlated bands differ most where the diagonal would drown them.
     doubt = 1 / (1 + (counts.sum() / len(within)) ** 3)
@@ -125,14 +130,16 @@ def pooled(counts: np.ndarray, covariances: np.ndarray) -> np.ndarray:
 
 
 def invertible(covariances: np.ndarray) -> np.ndarray:
-    """Covariances whose smallest variances, in any direction, are raised to a floor."""
+    """Raise the smallest variances of covariances, in any direction, to a floor."""
     variances, axes = np.linalg.eigh(covariances)
     floor = np.maximum(SMALLEST_VARIANCE, 1e-10 * variances[..., -1:])
     return (axes * np.maximum(variances, floor)[..., None, :]) @ axes.mT
 
 
 def weighted_products(values: np.ndarray, weights: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Sums (class, band + 1, band + 1) of weighted products of (pixel - centre, 1), over complete pixels."""
+    """Return sums (class, band + 1, band + 1) of weighted products of (pixel - centre, 1), over complete
+    pixels.
+    """
     classes, bands = centres.shape
     below = np.tril_indices(bands + 1)
     lanes = planes.empty(classes, len(below[0]), WIDTH)

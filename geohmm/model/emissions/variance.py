@@ -30,9 +30,9 @@ class FieldSample(NamedTuple):
         sizes, generator, drawn_of = np.bincount(fields, areas)[fields], np.random.default_rng(0), []
         most = int(np.clip(MOST_VALUES // rows.shape[1], *MOST_PIXELS))
         for k in range(classes.max() + 1):
-            own = np.flatnonzero((classes == k) & (areas > 0))
-            keys = generator.exponential(size=len(own)) * sizes[own] ** (1 - SIZE_POWER)
-            drawn_of.append(own[keys <= np.partition(keys, last := min(most, len(own)) - 1)[last]])
+            members = np.flatnonzero((classes == k) & (areas > 0))
+            keys = generator.exponential(size=len(members)) * sizes[members] ** (1 - SIZE_POWER)
+            drawn_of.append(members[keys <= np.partition(keys, last := min(most, len(members)) - 1)[last]])
         kept = np.concatenate(drawn_of)
         _, fields, drawn = np.unique(fields[kept], return_inverse=True, return_counts=True)
         return cls(rows[kept], classes[kept], fields, sizes[kept] ** SIZE_POWER / drawn[fields])
@@ -62,23 +62,23 @@ class VarianceComponents(NamedTuple):
         field_classes = classes[np.unique(sample.fields, return_index=True)[1]]
         field_means = _sums(sample.fields, rows * shares[:, None]) / field_shares[:, None]
         means = _sums(field_classes, field_means * field_shares[:, None])
-        own_within = _scatters(classes, rows - field_means[sample.fields], shares)
-        own_between = _scatters(field_classes, field_means - means[field_classes], field_shares)
+        class_within = _scatters(classes, rows - field_means[sample.fields], shares)
+        class_between = _scatters(field_classes, field_means - means[field_classes], field_shares)
         fields, pixels = 1 / np.bincount(field_classes, field_shares**2), 1 / np.bincount(classes, shares**2)
 
         says = pixels.clip(0, 100 * bands)  # classes with plenty of pixels have an equal say
-        within, total = np.average(own_within, 0, says), pooled(says, own_within + own_between)
+        within, total = np.average(class_within, 0, says), pooled(says, class_within + class_between)
         n, m = fields[:, None, None], pixels[:, None, None]
-        scatter = (n * own_between).sum(0, keepdims=True)
+        scatter = (n * class_between).sum(0, keepdims=True)
         [between] = _shrunk(scatter, (n - 1).sum(0, keepdims=True), invertible(GUESS * total), 2)
 
         # What each class would show if it were like the others. The mean of a point is all its pixel's noise.
         usual_within, usual_between = within * (1 - n / m), invertible(between + within * n / m)
         prior = 1 + bands**2 / 12  # a field for every six entries of a covariance, or two pixels
-        own_between = _shrunk(n * own_between, n - 1, usual_between, prior)
-        own_within = (m * own_within + 2 * prior * usual_within) / (m + 2 * prior)
+        class_between = _shrunk(n * class_between, n - 1, usual_between, prior)
+        class_within = (m * class_within + 2 * prior * usual_within) / (m + 2 * prior)
         # The mean of n fields is itself off by between / n.
-        new_field = invertible(own_within + own_between * (1 + 1 / n) + noise)
+        new_field = invertible(class_within + class_between * (1 + 1 / n) + noise)
         return cls(means, fields, pixels, within, invertible(between + noise), new_field)
 
 
@@ -97,5 +97,5 @@ def _sums(groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _scatters(classes: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    owns = (classes == k for k in range(classes.max() + 1))
-    return np.array([(rows[own].T * weights[own]) @ rows[own] for own in owns])
+    by_class = (classes == k for k in range(classes.max() + 1))
+    return np.array([(rows[members].T * weights[members]) @ rows[members] for members in by_class])

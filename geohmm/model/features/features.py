@@ -38,8 +38,8 @@ class Features(Struct, forbid_unknown_fields=True):
         return Features((*self.steps, step))
 
     def with_step(self, step: StoredStep) -> "Features":
-        """With `step` in place of the one of its kind."""
-        return Features(tuple(step if type(own) is type(step) else own for own in self.steps))
+        """Put `step` in place of the one of its kind."""
+        return Features(tuple(step if type(old) is type(step) else old for old in self.steps))
 
     def step(self, kind: type[Kind]) -> Kind:
         return next(step for step in self.steps if isinstance(step, kind))
@@ -82,18 +82,18 @@ class Features(Struct, forbid_unknown_fields=True):
         return Projector(self.step(GapFill).on(calendar, observed, storage), self.step(Project))
 
     def spectra(self, stored: np.ndarray, storage: Storage) -> Spectra:
-        """A tile of `stored` (band, y, x), which for a season holds the projected planes."""
+        """Run the steps on a tile of `stored` (band, y, x), which for a season holds the projected planes."""
         spectra = self.step(Standardise).spectra(stored, storage)
         for step in self.steps:
             spectra = step.transform(spectra)
         return spectra
 
     def outliers(self, values: np.ndarray) -> np.ndarray:
-        """Which pixels, with planes on axis 1, are past the limit: stray fill values and hot detectors."""
+        """Find which pixels, with planes on axis 1, are past the limit: stray fill values and hot detectors."""
         return (np.abs(values) > self.step(Standardise).limit).any(1)
 
     def is_valid(self, bands: Bands) -> bool:
-        """Whether steps that were read from a file are in order, and take these bands."""
+        """Return whether steps that were read from a file are in order, and take these bands."""
         kinds = [type(step) for step in self.steps]
         head = [GapFill, Project, Standardise] if GapFill in kinds else [Standardise]
         if kinds[: len(head)] != head or {*kinds[len(head) :]} & {*head} or self.reach > LONGEST_REACH:

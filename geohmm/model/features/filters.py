@@ -66,13 +66,13 @@ class Convert(Step, tag="convert"):
 
 
 def median_roughness(roughness: np.ndarray | None) -> float | None:
-    """None unless some pixel has one."""
+    """Return the median roughness, or None if no pixel has one."""
     few = np.array([]) if roughness is None else roughness.ravel()[::7]
     return float(np.nanmedian(few)) if np.isfinite(few).any() else None
 
 
 def neighbourhood(neighbours: int) -> np.ndarray:
-    """Steps to the pixel itself and to its four or eight neighbours."""
+    """Return the steps to the pixel itself and to its four or eight neighbours."""
     return np.concatenate([[[0, 0]], STEPS[:neighbours]])
 
 
@@ -82,7 +82,7 @@ def filtered(values: np.ndarray, steps: np.ndarray, weights: np.ndarray) -> np.n
     return out
 
 
-def box_means(values: np.ndarray, radius: int) -> np.ndarray:
+def window_means(values: np.ndarray, radius: int) -> np.ndarray:
     steps = np.ascontiguousarray(np.argwhere(np.ones((2 * radius + 1,) * 2)) - radius)
     return filtered(values, steps, np.full((values.shape[1], len(steps)), 1 / len(steps)))
 
@@ -90,9 +90,11 @@ def box_means(values: np.ndarray, radius: int) -> np.ndarray:
 def neighbour_steps(
     values: np.ndarray, top: int, bottom: int, left: int, right: int, every: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """By band, on some rows: the number of steps from above and from the left, and their summed squares."""
-    own = values[top:bottom:every, :, left:right]
+    """Count, by band on some rows, the steps from above and from the left, and their summed squares."""
+    pixels = values[top:bottom:every, :, left:right]
     above = values[top - 1 : bottom - 1 : every, :, left:right]
     beside = values[top:bottom:every, :, left - 1 : right - 1]
-    squares = np.minimum(np.concatenate([own - above, own - beside]) ** 2, 25)  # outliers pixels count little
+    squares = np.minimum(
+        np.concatenate([pixels - above, pixels - beside]) ** 2, 25
+    )  # outliers pixels count little
     return np.isfinite(squares).sum((0, 2)), np.fmax(squares, 0).sum((0, 2), float)

@@ -31,7 +31,7 @@ class Standardise(Step, tag="standardise"):
 
     @classmethod
     def fit(cls, sample: np.ndarray, *, logs: bool, timeless: tuple[int, ...] = ()) -> Self:
-        """For `sample` (band, pixel) of physical values; with `logs`, skewed bands are taken in logs."""
+        """Fit to `sample` (band, pixel) of physical values; with `logs`, skewed bands are taken in logs."""
         bands = [np.sort(band[np.isfinite(band)]) for band in sample]
         centre, spread, floor, far = np.array([_standard(band, logs) for band in bands]).T
         # A class may never show a flag's other value, and would then be ruled out wherever that occurs.
@@ -43,7 +43,7 @@ class Standardise(Step, tag="standardise"):
         return cls(centre, spread, floor, 10 * max(float(far.max()), 100.0), timeless)
 
     def spectra(self, stored: np.ndarray, storage: Storage) -> Spectra:
-        """A tile that holds `stored` (band, y, x) inside its ring."""
+        """Make a tile that holds `stored` (band, y, x) inside its ring."""
         bands, rows, cols = stored.shape
         shape = planes.padded(rows + 2 * RING), planes.padded(cols + 2 * RING)
         values, present = planes.empty(shape[0], bands, shape[1]), np.zeros(shape, np.uint16)
@@ -82,7 +82,7 @@ class Standardise(Step, tag="standardise"):
 
 
 def _step_of_flag(ordered: np.ndarray) -> float:
-    """For a band that is nearly constant or has just a few values, how far the others lie; else 0."""
+    """Return how far the other values lie in a band that is nearly constant or has just a few; else 0."""
     if not len(ordered):
         return 0
     counts = np.diff(starts := np.flatnonzero(np.diff(ordered, prepend=-np.inf)), append=len(ordered))
@@ -94,7 +94,10 @@ def _step_of_flag(ordered: np.ndarray) -> float:
 
 
 def _standard(values: np.ndarray, logs: bool) -> tuple[float, float, float, float]:
-    """Centre, spread, floor, and the standardised size of nearly all values. None depends on the unit."""
+    """Return the centre, spread, floor, and the standardised size of nearly all values.
+
+    None depends on the unit.
+    """
     if not len(values):
         return 0, 1, 0, 0
     lowest, low, median, high, highest = np.quantile(
