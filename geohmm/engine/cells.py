@@ -169,7 +169,9 @@ class ModelPass(Pass):
                 yield cell, tile, last
 
     def certainty(self, tile: Tile, scores: np.ndarray, decoded: Decoded) -> np.ndarray:
-        """Return (1 + class, y, x) of the cell: the calibrated probability of its labels, then of each class."""
+        """Return (1 + class, y, x) of the cell: the calibrated probability of its labels, then of
+        each class.
+        """
         labels, _, posterior = decoded
         if posterior is None:
             posterior = self.decoder.posterior(tile, planes.copy(scores), labels)

@@ -47,7 +47,9 @@ def losses(
 
 
 def usual_calibration(temperature: float, *, context: bool) -> tuple[float, float]:
-    """Return the temperature and own weight for a method whose posteriors alone usually need `temperature`."""
+    """Return the temperature and own weight for a method whose posteriors alone usually need
+    `temperature`.
+    """
     return temperature + USUAL_PIXEL_WEIGHT * context, USUAL_PIXEL_WEIGHT * context
 
 

@@ -97,7 +97,9 @@ class _Inner(NamedTuple):
 
 
 def _with_rare(spectra: Spectra, inner: _Inner, is_fixed: bool, generator: np.random.Generator) -> Start:
-    """Return the tied mixture's clusters, then the rare classes; in a fixed number each displaces a cluster."""
+    """Return the tied mixture's clusters, then the rare classes; in a fixed number each displaces
+    a cluster.
+    """
     mixture = tied_mixture(inner.features, inner.classes, generator)
     taken: list[np.ndarray] = []
     stride = int(np.ceil(np.sqrt(spectra.values.size / SEARCHED_VALUES)))

@@ -69,7 +69,9 @@ class Validation:
         return self._judged(*self._smoothed(model))
 
     def _adjust_priors(self, priors: np.ndarray, mapped: np.ndarray) -> np.ndarray:
-        """Multiply priors by tempered class frequencies: those `mapped`, and the labelled where they agree."""
+        """Multiply priors by tempered class frequencies: those `mapped`, and the labelled where
+        they agree.
+        """
         wrong = self._local_scores[:, self._tested].argmax(0) != self.pixels.classes[self._tested]
         weights = self.areas * np.bincount(self.groups, self.areas)[self.groups] ** (SIZE_POWER - 1)
         gaps = np.log(np.bincount(self.pixels.classes, weights) / weights.sum() / mapped)

@@ -70,7 +70,9 @@ def normalise_radiometry(
 
 
 def odd_dates(known: Sequence[Radiometry | None], calendar: Bands, scene: Scene) -> Scene:
-    """Return the season with any date that is encoded otherwise than the `known` spectra converted to them."""
+    """Return the season with any date that is encoded otherwise than the `known` spectra
+    converted to them.
+    """
     gain, shift = np.ones(len(scene.bands)), np.zeros(len(scene.bands))
     for spectra, group in zip(known, band_groups(calendar, scene.bands), strict=False):
         for image in group:

@@ -80,7 +80,9 @@ FEWEST_PIXELS = 200  # of the median class; one pixel's roughness is too noisy t
 
 
 def tells_classes_apart(roughness: np.ndarray, classes: np.ndarray) -> bool:
-    """Return whether training pixels show classes that differ in roughness, which is NaN where it is unknown."""
+    """Return whether training pixels show classes that differ in roughness, which is NaN where it
+    is unknown.
+    """
     known = np.isfinite(roughness)
     counts = np.bincount(classes, known)
     means = (np.bincount(classes, np.where(known, roughness, 0)) / counts.clip(1))[counts >= FEWEST_PIXELS]

@@ -89,7 +89,9 @@ class Features(Struct, forbid_unknown_fields=True):
         return spectra
 
     def outliers(self, values: np.ndarray) -> np.ndarray:
-        """Find which pixels, with planes on axis 1, are past the limit: stray fill values and hot detectors."""
+        """Find which pixels, with planes on axis 1, are past the limit: stray fill values and hot
+        detectors.
+        """
         return (np.abs(values) > self.step(Standardise).limit).any(1)
 
     def is_valid(self, bands: Bands) -> bool:
