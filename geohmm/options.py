@@ -148,7 +148,7 @@ class IcmOptions(Decoding, frozen=True, tag="icm"):
 
 
 class LocalPosteriorOptions(Decoding, frozen=True, tag="local-posterior"):
-    decoder = "geohmm.methods.local_posterior:LocalPosterior"
+    decoder = "geohmm.methods.icm:LocalPosterior"
     neighbours: Neighbours = None
 
 

@@ -1,9 +1,11 @@
-"""Steps that the decoders share: leaving the log domain, normalising and choosing the best class."""
+"""From log-likelihoods to class probabilities and labels, pixel by pixel or by belief propagation."""
 
 import numpy as np
 
-from geohmm.kernels.jit import kernel
-from geohmm.kernels.lanes import WIDTH, as_bytes, as_floats, at_least, exp, load, log, store, where
+from geohmm.kernels import planes
+from geohmm.kernels.filters import contrast
+from geohmm.kernels.jit import helper, kernel
+from geohmm.kernels.lanes import WIDTH, as_bytes, as_floats, at_least, exp, load, log, store, transpose, where
 from geohmm.legend import NODATA
 
 LOG_FLOOR = -40.0  # keeps products of a likelihood and a few messages clear of float32's denormals
@@ -76,3 +78,121 @@ def certainties(posterior: np.ndarray, power: float, labels: np.ndarray, out: np
                 store(out, (y, 1 + k, x), value)
                 confidence = where(label == k, value, confidence)
             store(out, (y, 0, x), confidence)
+
+
+@kernel
+def switch_probabilities(
+    values: np.ndarray, weights: np.ndarray, log_switch: float, edges: float, out: np.ndarray
+) -> None:
+    """Fill `out` (y, 2, x) with the chance of a fresh class after the pixel above, and the one to the left.
+
+    It is `switch ** exp(-edges * d)`, with d the two pixels' `contrast`.
+    """
+    rows, _, cols = values.shape
+    for x in range(0, cols, WIDTH):
+        store(out, (0, 0, x), 1)
+        store(out, (0, 1, x), 1)
+    for y in range(1, rows):
+        for x in range(0, cols, WIDTH):
+            for side in range(2):
+                distance = contrast(values, y, x, side - 1, -side, weights)
+                store(out, (y, side, x), exp(log_switch * exp(at_least(distance * -edges, -30))))
+
+
+def room_to_propagate(rows: int, classes: int, cols: int) -> tuple[np.ndarray, ...]:
+    """Messages and beliefs for the columns; evidence, messages, switches and beliefs for 32 rows; a block."""
+    down = (rows, classes, cols), (2, classes + 1, cols)
+    across = (cols, classes, WIDTH), (cols, classes, WIDTH), (cols, 1, WIDTH), (2, classes + 1, WIDTH)
+    return tuple(planes.empty(*shape) for shape in (*down, *across, (1, WIDTH, WIDTH)))
+
+
+@kernel
+def propagate(
+    scores: np.ndarray, factor: float, bias: np.ndarray, switch: np.ndarray, room: tuple[np.ndarray, ...]
+) -> None:
+    """Replace `scores` by posteriors, after two rounds of passes along columns and then rows.
+
+    `factor` and `bias` are as in `exponentiate`. A tile is larger than a core's cache, so the passes are
+    folded into three sweeps. Down: the first round's messages from above. Up: its messages from below
+    and along rows, then the second round's from below. Down: the second round's others.
+    """
+    rows, messages, beliefs = len(scores), room[0], room[1]
+    beliefs[:] = 0
+    for y in range(rows):
+        exponentiate(scores[y : y + 1], factor, bias)
+        _step(scores, y, switch, y, beliefs[0], messages, False)
+    beliefs[:] = 0
+    for top in range(rows - WIDTH, -1, -WIDTH):
+        for y in range(top + WIDTH - 1, top - 1, -1):
+            _step(scores, y, switch, min(y + 1, rows - 1), beliefs[0], messages, True)
+        _pass_rows(scores, switch, top, messages, np.bool_(True), room)  # a literal would compile it twice
+        for y in range(top + WIDTH - 1, top - 1, -1):
+            _step(messages, y, switch, min(y + 1, rows - 1), beliefs[1], scores, True)
+    beliefs[:] = 0
+    for top in range(0, rows, WIDTH):
+        for y in range(top, top + WIDTH):
+            _step(messages, y, switch, y, beliefs[0], scores, True)
+        _pass_rows(scores, switch, top, scores, np.bool_(False), room)
+        normalise(scores[top : top + WIDTH])
+
+
+@helper
+def _step(
+    evidence: np.ndarray,
+    t: int,
+    switch: np.ndarray,
+    link: int,
+    beliefs: np.ndarray,
+    out: np.ndarray,
+    times: bool,
+) -> None:
+    """Move chains (step, class, chain) on to step t. Their messages go to `out`, or multiply it.
+
+    With probability `switch[link]`, the step draws its class afresh. One without evidence cuts the chain.
+    `beliefs` (class + 1, chain) end with their sum.
+    """
+    _, classes, chains = evidence.shape
+    for x in range(0, chains, WIDTH):
+        fresh, total = load(switch, (link, 0, x)), load(beliefs, (classes, x))
+        stay = where(total > 0, (1 - fresh) / total, 0)
+        floor = where(total > 0, fresh, 1) * (1 / classes)
+        total = as_floats(0)
+        for k in range(classes):
+            message = load(beliefs, (k, x)) * stay + floor
+            belief = message * load(evidence, (t, k, x))
+            store(beliefs, (k, x), belief)
+            total += belief
+            store(out, (t, k, x), message * load(out, (t, k, x)) if times else message)
+        store(beliefs, (classes, x), total)
+
+
+@kernel
+def _pass_rows(
+    likelihood: np.ndarray,
+    switch: np.ndarray,
+    top: int,
+    out: np.ndarray,
+    informed: bool,
+    room: tuple[np.ndarray, ...],
+) -> None:
+    """For 32 rows, put likelihood x their messages in `out`, which if `informed` holds the columns'."""
+    _, classes, cols = likelihood.shape
+    evidence, found, links, beliefs, block = room[2:]
+    for x in range(0, cols, WIDTH):
+        transpose(switch, (2 * top + 1) * cols + x, 2 * cols, links, x * WIDTH, WIDTH)
+    for k in range(classes):
+        for x in range(0, cols, WIDTH):
+            for y in range(top, top + WIDTH):
+                value = load(likelihood, (y, k, x))
+                store(block, (0, y - top, 0), value * load(out, (y, k, x)) if informed else value)
+            transpose(block, 0, WIDTH, evidence, (x * classes + k) * WIDTH, classes * WIDTH)
+    beliefs[:] = 0
+    forward, backward = beliefs[0], beliefs[1]
+    for t in range(cols):  # both ways at once, as each step waits for a division
+        _step(evidence, t, links, t, forward, found, 2 * t >= cols)
+        _step(evidence, cols - 1 - t, links, min(cols - t, cols - 1), backward, found, 2 * t >= cols)
+    for k in range(classes):
+        for x in range(0, cols, WIDTH):
+            transpose(found, (x * classes + k) * WIDTH, classes * WIDTH, block, 0, WIDTH)
+            for y in range(top, top + WIDTH):
+                store(out, (y, k, x), load(block, (0, y - top, 0)) * load(likelihood, (y, k, x)))

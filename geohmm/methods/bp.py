@@ -4,8 +4,8 @@ import numpy as np
 
 from geohmm.compute.store import Totals, exact
 from geohmm.kernels import planes
-from geohmm.kernels.bp import propagate, room_to_propagate, switch_probabilities
 from geohmm.kernels.counts import count_pairs
+from geohmm.kernels.posteriors import propagate, room_to_propagate, switch_probabilities
 from geohmm.methods.decoder import Context, Decoded, Decoder, Tile
 from geohmm.model.features.filters import neighbour_steps
 from geohmm.options import BpOptions

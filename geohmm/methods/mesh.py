@@ -8,9 +8,8 @@ import numpy as np
 
 from geohmm.compute.store import Totals, exact
 from geohmm.kernels import planes
-from geohmm.kernels.cep import propagate
 from geohmm.kernels.counts import count_triples
-from geohmm.kernels.pcvt import decode_blocks
+from geohmm.kernels.mesh import decode_blocks, propagate
 from geohmm.kernels.planes import RING
 from geohmm.kernels.posteriors import exponentiate, normalise
 from geohmm.legend import NODATA

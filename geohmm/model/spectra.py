@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geohmm.kernels import planes
-from geohmm.kernels.spectra import gap_runs, move_runs
+from geohmm.kernels.planes import gap_runs, move_runs
 from geohmm.options import MAX_BANDS
 
 _BAND_KEYS = np.random.default_rng(0).integers(2**63, size=MAX_BANDS)

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 import geohmm
 from geohmm.kernels.counts import STEPS, count_pairs, count_patterns
-from geohmm.kernels.pcvt import best_superstates, search_room
+from geohmm.kernels.mesh import best_superstates, search_room
 from geohmm.kernels.planes import RING
 from geohmm.methods import bp
 from geohmm.methods.icm import estimate_beta

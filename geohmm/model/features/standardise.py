@@ -6,8 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from geohmm.kernels import planes
-from geohmm.kernels.planes import RING
-from geohmm.kernels.spectra import LARGEST, standardise
+from geohmm.kernels.planes import LARGEST, RING, standardise
 from geohmm.model.bands import Bands, Storage
 from geohmm.model.features.step import Step
 from geohmm.model.spectra import Spectra, fewest_bands
