@@ -6,19 +6,23 @@ import re
 import sys
 from contextlib import suppress
 
-_SECRET_NAME = r"[\w.-]*(?:password|passwd|pwd|secret|token|signature|sig|credential|key(?:_?id)?)"
 # (pattern, replacement), in order. A URL that went through `Path` has one slash after its scheme.
 _HIDDEN = (
     (r"(\w://|\b(?:https?|ftp):[/\\])(?:[^/\s\":@]+:(?!\d+/)[^\s\"?]*|[^/\s\"]*)@", r"\1"),  # user:password@
     (r"((?:://|/vsi)[^\s?\"]*|\S(?=\?[\w.$-]+=))\?[^\s'\"\\|}]*[^\s'\"\\|}.,:;)\]]", r"\1"),  # ?query
-    (rf"(?i)((?:[&#;]|\b(?=password=)){_SECRET_NAME}=)(?:'[^']*'|[^\s'\"\\&;]+)", r"\1***"),  # databases
+    (  # the settings of a database or a signed URL
+        r"(?i)((?:[&#;]|\b(?=password=))[\w.-]*"
+        r"(?:password|passwd|pwd|secret|token|signature|sig|credential|key(?:_?id)?)=)"
+        r"(?:'[^']*'|[^\s'\"\\&;]+)",
+        r"\1***",
+    ),
     (r"\b(Bearer|Authorization: Basic) [\w.~+/=-]{8,}", r"\1 ***"),
     (r"/vsi(?:zip|tar)/\{(.+?)\}", r"\1"),  # no secret: GDAL's braces round an archive
 )
 
 
 def public(text: object) -> str:
-    """A path, URL or message as it may be shown or stored: without passwords, tokens and signatures."""
+    """Return a path, URL or message without passwords, tokens and signatures, to be shown or stored."""
     text = str(text)
     for pattern, replacement in _HIDDEN:
         text = re.sub(pattern, replacement, text)
@@ -26,7 +30,7 @@ def public(text: object) -> str:
 
 
 def public_name(source: object) -> str:
-    """The last part of a path or URL, for a title."""
+    """Return the last part of a path or URL, for a title."""
     return re.split(r"[/\\]", public(source).rstrip("/\\"))[-1]
 
 
@@ -51,12 +55,14 @@ class GeohmmError(ValueError):
 
 
 def _public_within(value: object) -> object:
+    """Take the secrets out of an error's text, path or tuple of arguments."""
     if type(value) is tuple:
         return tuple(map(_public_within, value))
     return public(value) if isinstance(value, str | os.PathLike) else value
 
 
 def _make_public(record: logging.LogRecord) -> bool:
+    """Take the secrets out of a log message, and let it through."""
     record.msg, record.args = public(record.getMessage()), ()
     return True
 

@@ -1,4 +1,4 @@
-"""The files that GIS tools read as part of an output, and whether geohmm wrote them."""
+"""Paths, scratch folders, and outputs that are written whole or not at all and never cost the user a file."""
 
 import atexit
 import logging
@@ -9,64 +9,40 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from html import unescape
 from itertools import count
 from pathlib import Path
+from typing import TypeGuard
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, public
+
+log = logging.getLogger("geohmm")
+
+PathLike = str | os.PathLike[str]
 
 RASTERS = (".tif", ".tiff")
-LAYERS = (".shp", ".geojson", ".parquet", ".geoparquet")  # a GeoPackage holds its own style
+PARQUET = (".parquet", ".geoparquet")
+LAYERS = (".shp", ".geojson", *PARQUET)  # those with a style beside them; a GeoPackage has it inside
 
-# A file is geohmm's if it holds its mark, a regular expression. These two stand in for a mark:
-_PART = b"part"  # it is a piece of the output itself, and is replaced with it
+# The sidecars that GIS tools read as part of a file, by its ending. One that geohmm wrote has its mark, a
+# regular expression. A _PART has none: it is a piece of the file itself, and is replaced with it.
+_PART = b"part"
 _NEVER = b"never"  # geohmm writes no such file
-
 _OF_RASTER = {
     "{name}.aux.xml": rb"(?s)<Name>Count</Name>.*<Name>Class</Name>.*<Name>Red</Name>",
     "{name}.vat.dbf": rb"\A\x03\x64\x01\x01",  # its date is fixed
     "{name}.vat.cpg": rb"\AUTF-8\Z",
     **dict.fromkeys(("{name}.ovr", "{name}.msk", "{name}.msk.ovr"), _NEVER),
 }
-_COMPANIONS = dict.fromkeys(RASTERS, _OF_RASTER) | {
+_SIDECARS = dict.fromkeys(RASTERS, _OF_RASTER) | {
     ".shp": dict.fromkeys(("{stem}.dbf", "{stem}.shx", "{stem}.prj", "{stem}.cpg"), _PART)
     | dict.fromkeys(("{stem}.qix", "{stem}.sbn", "{stem}.sbx"), _NEVER),
     ".gpkg": dict.fromkeys(("{name}-wal", "{name}-shm", "{name}-journal"), _PART),
 }
-
-
-def find_sidecars(path: Path) -> dict[Path, bool]:
-    """The existing files that a new `path` displaces, each with whether it may be deleted."""
-    found = {}
-    for pattern, mark in _COMPANIONS.get(path.suffix.lower(), {}).items():
-        file = path.parent / pattern.format(name=path.name, stem=path.stem)
-        if file.is_file():
-            found[file] = path.exists() if mark == _PART else mark != _NEVER and _has(file, mark)
-    if path.suffix.lower() in RASTERS + LAYERS and path.with_suffix(".qml").exists() and may_style(path):
-        found[path.with_suffix(".qml")] = True
-    return found
-
-
-def may_style(path: Path) -> bool:
-    """Whether the name of the QGIS style beside `path` is free, or has geohmm's style for that very file."""
-    style, is_raster = path.with_suffix(".qml"), path.suffix.lower() in RASTERS
-    if not style.exists():
-        return True
-    namesakes = {*(RASTERS if is_raster else LAYERS)} - {path.suffix.lower()}
-    mark = b'creator="geohmm"' if is_raster else b'creator="geohmm layer"'
-    return _has(style, mark) and not any(path.with_suffix(ending).exists() for ending in namesakes)
-
-
-def _has(file: Path, mark: bytes) -> bool:
-    return re.search(mark, file.read_bytes()) is not None
-
-
-log = logging.getLogger("geohmm")
-
-PathLike = str | os.PathLike[str]
+_STYLE_MARKS = {RASTERS: b'creator="geohmm"', LAYERS: b'creator="geohmm layer"'}
 
 # Listed before they are made, and for good: an interrupt can come at any moment, and a thread or
 # worker that it leaves running can make a removed folder again.
@@ -74,15 +50,37 @@ _scratch_folders: set[Path] = set()
 _moving = threading.RLock()  # no scratch folder is removed while its files move into place
 
 
+def is_path(source: object) -> TypeGuard[PathLike]:
+    """Return whether a source is a path or URL, and not an object in memory."""
+    return isinstance(source, str | os.PathLike)
+
+
+def ending_of(path: PathLike) -> str:
+    """Return a file's ending in lower case, such as ".tif"."""
+    return Path(path).suffix.lower()
+
+
+def name_of(source: object, kind: str = "") -> str:
+    """Return what messages call a source: its path without secrets, or else its `kind` or its type."""
+    return public(source) if is_path(source) else f"the {kind or type(source).__name__}"
+
+
+def path_and_layer(source: PathLike) -> tuple[str, str]:
+    """Split `FILE|layername=NAME`, as QGIS writes it. The layer is empty if none is named."""
+    path, _, layer = os.fspath(source).partition("|layername=")
+    return path, layer
+
+
 class Scratch:
     """A temporary folder. It goes with its `with` block, its last reference or the process."""
 
     def __init__(self, beside: Path | None = None) -> None:
-        stem = beside.absolute().with_name(".geohmm") if beside else Path(tempfile.gettempdir(), "geohmm")
+        stem, mode = Path(tempfile.gettempdir(), "geohmm"), 0o700
+        if beside:  # on Windows, files made in a private folder would stay private after they move out of it
+            stem, mode = beside.absolute().with_name(".geohmm"), 0o777
         self.path = Path(f"{stem}-{secrets.token_hex(6)}")
         _scratch_folders.add(self.path)
-        # On Windows, files made in a private folder would stay private after they move out of it.
-        self.path.mkdir(mode=0o777 if beside else 0o700)
+        self.path.mkdir(mode)
         self._remove = weakref.finalize(self, _remove, self.path)
 
     def __enter__(self) -> Path:
@@ -99,34 +97,60 @@ def _remove(folder: Path) -> None:
 
 @atexit.register
 def remove_scratch_folders() -> None:
+    """Remove every scratch folder that this process has made."""
     for folder in list(_scratch_folders):
         _remove(folder)
 
 
-def path_and_layer(source: PathLike) -> tuple[str, str | None]:
-    """The parts of `FILE|layername=NAME`, as QGIS writes it."""
-    path, _, layer = os.fspath(source).partition("|layername=")
-    return path, layer or None
+def find_sidecars(path: Path) -> dict[Path, bool]:
+    """Return the existing files that a new `path` displaces, each with whether it may be deleted."""
+    found = {}
+    for pattern, mark in _SIDECARS.get(ending_of(path), {}).items():
+        file = path.parent / pattern.format(name=path.name, stem=path.stem)
+        if file.is_file():
+            found[file] = path.exists() if mark == _PART else mark != _NEVER and _has(file, mark)
+    if _has_our_style(path):
+        found[path.with_suffix(".qml")] = True
+    return found
 
 
-def check_output(path: PathLike, *, overwrite: bool, inputs: Iterable[object] = ()) -> None:
+def may_style(path: Path) -> bool:
+    """Return whether the QGIS style beside `path` may be written, as there is none or geohmm wrote it."""
+    return not path.with_suffix(".qml").exists() or _has_our_style(path)
+
+
+def _has_our_style(path: Path) -> bool:
+    """Return whether the style beside `path` is geohmm's, for that very file and not for a namesake."""
+    for endings, mark in _STYLE_MARKS.items():
+        if ending_of(path) in endings and (style := path.with_suffix(".qml")).exists():
+            namesakes = map(path.with_suffix, set(endings) - {ending_of(path)})
+            return _has(style, mark) and not any(map(Path.exists, namesakes))
+    return False
+
+
+def _has(file: Path, mark: bytes) -> bool:
+    return bool(re.search(mark, file.read_bytes()))
+
+
+def check_output(path: PathLike, *, overwrite: bool, inputs: Sequence[object] = ()) -> None:
     """Refuse, before any work, an output that cannot or must not be written.
 
     `inputs` are what the run reads: paths, arrays that list their `source_files`, or lists of these.
     """
-    if "://" in os.fspath(path) or os.fspath(path).startswith("/vsi"):
+    if re.search("://|^/vsi", os.fspath(path)):
         raise GeohmmError(f"cannot write to {path}; write to a local folder, and upload the file from there")
     path = Path(path)
-    companions = find_sidecars(path)
-    displaced = [file for file in (path, *companions) if os.path.lexists(file)]
-    for source in _paths_in(inputs) if displaced else ():
-        for file in displaced:
+    sidecars = find_sidecars(path)
+    displaced = list(filter(os.path.lexists, (path, *sidecars)))
+    for file in displaced:
+        for source in _paths_in(inputs):
             if _holds(file, source) or _holds(source, file):
                 raise GeohmmError(f"writing {path} would change the input {source}; choose another name")
-    if path.is_dir() and path.suffix.lower() != ".zarr":
+    if path.is_dir() and ending_of(path) != ".zarr":
         raise GeohmmError(f"{path} is a folder; choose another name")
-    if not overwrite and (taken := [file for file in displaced if not companions.get(file)]):
-        raise GeohmmError(f"{taken[0]} exists; choose another name or pass --overwrite")
+    for file in displaced:
+        if not (overwrite or sidecars.get(file)):
+            raise GeohmmError(f"{file} exists; choose another name or pass --overwrite")
     if not path.parent.is_dir():
         raise GeohmmError(f"cannot write {path}: there is no folder {path.parent}; create it first")
     if not os.access(path.parent, os.W_OK):
@@ -134,11 +158,12 @@ def check_output(path: PathLike, *, overwrite: bool, inputs: Iterable[object] = 
 
 
 def _paths_in(sources: Iterable[object]) -> Iterator[Path]:
+    """Yield every path that one of the sources may be read from."""
     for source in sources:
-        if isinstance(source, str | os.PathLike):
+        if is_path(source):
             yield (path := Path(path_and_layer(source)[0]))
             yield Path(re.sub(r"(?<=\w\w):[^:/\\]+$", "", str(path)))  # of FILE:BAND
-            if path.suffix.lower() == ".vrt" and os.path.isfile(path):  # noqa: PTH113
+            if ending_of(path) == ".vrt" and os.path.isfile(path):  # noqa: PTH113
                 # A vector VRT. GDAL lists the sources of a raster one itself.
                 names = re.findall(r"<SrcDataSource[^>]*>([^<]+)", path.read_text("utf-8", "replace"))
                 yield from (folder / unescape(name) for name in names for folder in (path.parent, Path()))
@@ -149,7 +174,7 @@ def _paths_in(sources: Iterable[object]) -> Iterator[Path]:
 
 
 def _holds(outer: Path, inner: Path) -> bool:
-    """Whether `inner` is `outer` or lies in it, whatever links lead there."""
+    """Return whether `inner` is `outer` or lies in it, whatever links lead there."""
     if not (os.path.exists(outer) and os.path.exists(inner)):  # noqa: PTH110  (a long URL makes Path raise)
         return False
     return any(map(outer.samefile, (inner, *inner.resolve().parents)))
@@ -174,14 +199,14 @@ def staged(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
 
 
 def _check_room(file: Path) -> None:
-    """GDAL drops errors when it closes a file. One that a full disk cut short cannot grow by a byte."""
-    size = file.stat().st_size
+    """Fail if a full disk cut the file short, so that it cannot grow by a byte. GDAL drops such errors."""
     with file.open("ab") as stream:
         stream.write(b"\0")
-    os.truncate(file, size)
+        stream.truncate(stream.tell() - 1)
 
 
 def _move_into_place(folder: Path, path: Path, overwrite: bool) -> None:
+    """Move the files of a scratch folder beside `path`, that one last. A failure undoes every move."""
     with _moving, ExitStack() as undo:
 
         def move(file: Path, to: Path) -> None:
@@ -192,8 +217,8 @@ def _move_into_place(folder: Path, path: Path, overwrite: bool) -> None:
         for file in filter(Path.is_file, written):
             _check_room(file)
         check_output(path, overwrite=overwrite)  # another program may have taken a name meanwhile
-        for old, is_own in find_sidecars(path).items():
-            if is_own:
+        for old, is_ours in find_sidecars(path).items():
+            if is_ours:
                 move(old, folder / f"{old.name}.old")  # and it goes with the scratch folder
             else:
                 names = (Path(f"{old}.old{number or ''}") for number in count())

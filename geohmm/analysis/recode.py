@@ -12,12 +12,12 @@ import xarray as xr
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
-from geohmm.io.legends import MAX_CODE, read_colours, read_legend_table
+from geohmm.io.legends import read_colours, read_legend_table
 from geohmm.io.maps.open import LabelMap, MapSource, choose_codes, index_values, look_up
 from geohmm.io.maps.write import CreationOptions, check_raster_output, to_raster
 from geohmm.io.names import name_key, tidy
 from geohmm.io.tables import find_column, numbers
-from geohmm.legend import REJECTED_NAME, Legend, MapLegend, default_colours
+from geohmm.legend import MAX_CODE, REJECTED_NAME, Legend, MapLegend, default_colours
 
 _OLD_COLUMNS = ("value", "old_value", "old", "from", "cluster", "code", "id")
 _NEW_COLUMNS = ("new_value", "new", "to", "new_code")

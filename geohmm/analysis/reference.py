@@ -156,8 +156,8 @@ def _from_polygons(labels: LabelMap, shapes: np.ndarray, true: pd.Series, name: 
     """Polygons label the very pixels that they would as training data."""
     codes, classes = pd.factorize(true)
     batches = [
-        np.column_stack([owners, runs["row"], runs["col"], runs["col"] + runs["length"]])
-        for runs, owners in feature_runs(shapes, codes, labels.grid, name)
+        np.column_stack([runs["value"], runs["row"], runs["col"], runs["col"] + runs["length"]])
+        for runs in feature_runs(shapes, codes, labels.grid, name)
     ]
     totals = tally_within(
         labels, len(classes), Spans(np.concatenate([np.empty((0, 4), int), *batches])).by_window

@@ -26,7 +26,7 @@ from geohmm.io.maps.probabilities import with_classes
 from geohmm.io.raster.gdal import close_files
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.open import examine_scene, pixel_files, settle_fill
-from geohmm.legend import Legend, MapLegend
+from geohmm.legend import Legend
 from geohmm.model.model import Model
 from geohmm.options import AnyDecoding
 from geohmm.training import initial, review
@@ -201,7 +201,7 @@ def show_legend(classes: Legend, source: Any) -> tuple[Legend, np.ndarray]:
         )
     if len(set(values)) < len(values):
         raise GeohmmError("the model gives one name to several classes; merge them with `geohmm recode`")
-    return MapLegend.of(given).only(values), np.argsort(values)
+    return given.only(sorted(values)), np.argsort(values)
 
 
 def _record(

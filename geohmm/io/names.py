@@ -1,9 +1,9 @@
-"""When two spellings are one name, for classes and for column headers."""
+"""The rules by which two spellings are one name, for classes and for column headers."""
 
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
@@ -24,17 +24,17 @@ _SAME_CLASS = (
 
 
 def tidy(text: object) -> str:
-    """Text with single spaces, none at the ends, and one form for each accented letter."""
+    """Return text with single spaces, none at the ends, and one form for each accented letter."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", str(text))).split())
 
 
 def name_key(name: object) -> str:
-    """What is the same for "Soy", "soy " and "SOY", in any Unicode form."""
+    """Return what is the same for "Soy", "soy " and "SOY", in any Unicode form."""
     return unicodedata.normalize("NFKC", tidy(name)).casefold().replace("\u2019", "'")
 
 
 def class_key(name: object) -> str:
-    """What is the same for "Sugar beet", "sugar_beets" and "sugar beet."."""
+    """Return what is the same for "Sugar beet", "sugar_beets" and "sugar beet."."""
     key = name_key(name)
     for pattern, replacement in _SAME_CLASS:
         key = re.sub(pattern, replacement, key)
@@ -42,17 +42,17 @@ def class_key(name: object) -> str:
 
 
 def column_key(name: object) -> str:
-    """What is the same for "Class name", "class_name" and "ClassName (text)"."""
+    """Return what is the same for "Class name", "class_name" and "ClassName (text)"."""
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name_key(name))
 
 
 def headed(columns: Iterable[str], pattern: str) -> list[str]:
-    """The columns whose whole `column_key` matches a regular expression."""
+    """Return the columns whose whole `column_key` matches a regular expression."""
     return [column for column in columns if re.fullmatch(pattern, column_key(column))]
 
 
 def one_spelling(names: pd.Series, source: object) -> pd.Series:
-    """Names, each in its class's commonest spelling."""
+    """Put each name in its class's commonest spelling."""
     by_key: dict[str, str] = {}
     spellings = {}
     for spelling, _ in sorted(names.value_counts().items(), key=lambda item: (-item[1], item[0])):
@@ -62,9 +62,8 @@ def one_spelling(names: pd.Series, source: object) -> pd.Series:
     return names.map(spellings)
 
 
-def find_name(name: str, known: Iterable[str], source: object) -> list[int]:
-    """The places in `known` of this name, or failing that of other spellings of its class."""
-    known = list(known)
+def find_name(name: str, known: Sequence[str], source: object) -> list[int]:
+    """Find the places in `known` of this name, or failing that of other spellings of its class."""
     for key in (name_key, class_key):
         wanted = key(name)
         if places := [at for at, other in enumerate(known) if key(other) == wanted]:
@@ -75,5 +74,6 @@ def find_name(name: str, known: Iterable[str], source: object) -> list[int]:
 
 
 def _tell(source: object, spelling: str, kept: str) -> None:
+    """Say that two spellings were taken for one, with a warning if more than case or spacing differs."""
     level = logging.INFO if name_key(spelling) == name_key(kept) else logging.WARNING
     log.log(level, "%s: reading %r as %r.", source, spelling, kept)

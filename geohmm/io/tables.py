@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from geohmm.errors import GeohmmError
-from geohmm.files import PathLike, check_output, path_and_layer, staged
+from geohmm.files import PathLike, check_output, ending_of, path_and_layer, staged
 from geohmm.io.names import BLANKS, column_key, name_key, tidy
 
 _WORKBOOKS, _OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".ods")
@@ -21,18 +21,20 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS, *_OTHER_WORKBOOKS)
 _SEPARATORS = "\t;|,"  # a tie goes to the first, since commas are also decimal marks
 _WORD = re.compile(r"[^\W\d]|^(19|20)\d\d$")  # a year heads a column too
 _QUOTED = re.compile(r'(?<![^\r\n\t;|, ])"[^"]*(?:""[^"]*)*"')
-FORMULA = re.compile(r"'*\s*[=+\-@]")  # text that gets one more apostrophe in a CSV file, and loses it here
+_FORMULA = r"'*\s*[=+\-@]"  # text that gets one more apostrophe in a CSV file, and loses it here
+_ESCAPED = re.compile(f"^'(?={_FORMULA})")
+_TO_ESCAPE = re.compile(rf"^(?={_FORMULA})(?!-\d+(\.\d+)?\Z)")  # but not a negative number
 
 
 def read_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
-    """A CSV file or an Excel sheet as trimmed text, indexed by line number; empty cells are NA.
+    """Read a CSV file or an Excel sheet as trimmed text, indexed by line number; empty cells are NA.
 
     Titles, comment lines and blank rows are skipped. Use `find_column` and `numbers` on the result.
     """
     if isinstance(source, pd.DataFrame):
         return source.rename(columns=tidy)
     path, sheet = path_and_layer(source)
-    if (suffix := Path(path).suffix.lower()) in _OTHER_WORKBOOKS:
+    if (suffix := ending_of(path)) in _OTHER_WORKBOOKS:
         raise GeohmmError(f"cannot read {suffix} files such as {path}; save it as .xlsx or CSV")
     cells = _sheet_cells(path, sheet) if suffix in _WORKBOOKS else _csv_cells(read_text(path), path)
     cells = cells.fillna("").map(_cell_text)
@@ -57,11 +59,13 @@ def read_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
 
 
 def _cell_text(cell: str) -> str:
+    """Trim a cell, and take off the apostrophe that kept it from being a formula."""
     cell = cell.strip().replace("_x000D_", "\r")  # as Excel stores a carriage return
-    return cell.removeprefix("'") if FORMULA.match(cell) else cell
+    return _ESCAPED.sub("", cell)
 
 
 def encoding_of(text: bytes) -> str | None:
+    """Tell UTF-8, UTF-16 and Windows-1252 apart, or return None for none of them."""
     from charset_normalizer import from_bytes
 
     match = from_bytes(text, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
@@ -80,13 +84,13 @@ def read_text(path: PathLike) -> str:
 
 
 def find_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
-    """The first of `names` that is a column, whatever its case and punctuation."""
+    """Find the first of `names` that is a column, whatever its case and punctuation."""
     columns = {column_key(column): column for column in table.columns}
     return next((columns[column_key(name)] for name in names if column_key(name) in columns), None)
 
 
 def to_numbers(column: pd.Series) -> pd.Series:
-    """Floats from numbers or from text with a decimal point or comma; NaN for anything else."""
+    """Return floats from numbers or from text with a decimal point or comma; NaN for anything else."""
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float)
     text = column.astype(str).str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
@@ -102,7 +106,7 @@ def to_numbers(column: pd.Series) -> pd.Series:
 
 
 def numbers(column: pd.Series, source: object) -> pd.Series:
-    """As `to_numbers`, but a cell that is neither blank nor a number is refused."""
+    """Return floats as `to_numbers` does, but refuse a cell that is neither blank nor a number."""
     values = to_numbers(column)
     unread = column[values.isna()].dropna()
     refuse_first(unread[~unread.map(name_key).isin(BLANKS)], source, "write a plain decimal number")
@@ -117,6 +121,7 @@ def refuse_first(bad: pd.Series, source: object, remedy: str) -> None:
 
 
 def _csv_cells(text: str, path: str) -> pd.DataFrame:
+    """Split text at its commonest separator, into rows that are indexed by their first line."""
     lines = _QUOTED.sub("", text).split("\n")
     separator = max(_SEPARATORS, key=lambda mark: sum(mark in line for line in lines[:200]))
     width = max(line.count(separator) for line in lines) + 1
@@ -136,7 +141,8 @@ def _csv_cells(text: str, path: str) -> pd.DataFrame:
     return cells
 
 
-def _sheet_cells(path: str, sheet: str | None) -> pd.DataFrame:
+def _sheet_cells(path: str, sheet: str) -> pd.DataFrame:
+    """Read the named or the only sheet of a workbook, indexed by row number."""
     try:
         book = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="openpyxl")
     except Exception as error:  # openpyxl has no error class of its own for a damaged workbook
@@ -148,11 +154,11 @@ def _sheet_cells(path: str, sheet: str | None) -> pd.DataFrame:
     return cells.set_axis(cells.index + 1)
 
 
-def chosen_layer(names: list[str], wanted: str | None, path: str, kind: str = "layers") -> str:
-    """The sheet or layer that `FILE|layername=NAME` asks for, or else the only one."""
+def chosen_layer(names: list[str], wanted: str, path: str, kind: str = "layers") -> str:
+    """Return the sheet or layer that `FILE|layername=NAME` asks for, or else the only one."""
     if not names:
         raise GeohmmError(f"{path} has no {kind} with data; check the file")
-    found = [name for name in names if wanted is None or name_key(name) == name_key(wanted)]
+    found = [name for name in names if not wanted or name_key(name) == name_key(wanted)]
     if len(found) != 1:
         raise GeohmmError(
             f"{path} has the {kind} {', '.join(names)}; choose one as '{path}|layername={names[0]}'"
@@ -165,15 +171,17 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def check_sheet_output(path: PathLike, *, overwrite: bool, inputs: Iterable[object] = ()) -> None:
-    if Path(path).suffix.lower() not in (".csv", ".json"):
+def check_sheet_output(path: PathLike, *, overwrite: bool, inputs: Sequence[object] = ()) -> None:
+    """Refuse, before any work, a table that cannot or must not be written."""
+    if ending_of(path) not in (".csv", ".json"):
         raise GeohmmError(f"cannot write a table named {Path(path).name}; end it in .csv or .json")
     check_output(path, overwrite=overwrite, inputs=inputs)
 
 
 def write_sheet(table: pd.DataFrame, path: PathLike, *, overwrite: bool) -> None:
+    """Write a table as CSV or JSON, by its ending."""
     with staged(path, overwrite=overwrite) as scratch:
-        if scratch.suffix.lower() == ".json":
+        if ending_of(path) == ".json":
             scratch.write_text(json.dumps(records(table), indent=2, ensure_ascii=False) + "\n", "utf-8")
         else:
             safe = table.apply(_as_text).rename(columns=_not_a_formula)
@@ -184,12 +192,12 @@ def write_sheet(table: pd.DataFrame, path: PathLike, *, overwrite: bool) -> None
 
 
 def xml_text(text: str) -> str:
-    """`text` with spaces for the control characters that XML cannot hold."""
+    """Return `text` with spaces for the control characters that XML cannot hold."""
     return _NOT_XML.sub(" ", text)
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """Rows as JSON can hold them, with null for what is unknown."""
+    """Return rows as JSON can hold them, with null for what is unknown."""
     return json.loads(msgspec.json.encode(table.to_dict("records"), enc_hook=_json_text))
 
 
@@ -198,12 +206,12 @@ def _json_text(cell: Any) -> str | None:
 
 
 def figure(value: float | None, form: str) -> str:
-    """Blank if it is unknown."""
+    """Format a number, which is blank if it is unknown."""
     return "" if pd.isna(value) else f"{value:{form}}"
 
 
 def aligned(rows: list[list[str]], text_columns: int = 1) -> str:
-    """Rows as lines, with the leading columns of text set left and the figures right."""
+    """Lay out rows as lines, with the leading columns of text set left and the figures right."""
     rows = [[_CONTROL.sub(" ", cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     pads = [f"{'<' if at < text_columns else '>'}{width}" for at, width in enumerate(widths)]
@@ -220,9 +228,8 @@ def _as_text(column: pd.Series) -> pd.Series:
 
 
 def _not_a_formula(cell: object) -> object:
-    """A spreadsheet would run text such as `=1+1`; an apostrophe keeps it text."""
-    is_formula = isinstance(cell, str) and FORMULA.match(cell) and not re.fullmatch(r"-\d+(\.\d+)?", cell)
-    return f"'{cell}" if is_formula else cell
+    """Put an apostrophe before text such as `=1+1`, which a spreadsheet would run."""
+    return _TO_ESCAPE.sub("'", cell) if isinstance(cell, str) else cell
 
 
 def rename_clashes(attributes: pd.DataFrame, added: Iterable[str], prefix: str) -> pd.DataFrame:

@@ -4,7 +4,8 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, count, product, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from geohmm.errors import GeohmmError, public
+from geohmm.files import RASTERS, ending_of, is_path, name_of
 from geohmm.io.legends import values_by_name
 from geohmm.io.maps.probabilities import legend_of_bands
 from geohmm.io.names import class_key, find_name
@@ -25,11 +27,12 @@ from geohmm.options import MAX_CLASSES
 
 log = logging.getLogger("geohmm")
 
-_YEAR = re.compile(r"(?<!\d)((?:19|20)\d\d)(?:\d{4})?(?!\d)")
-_RASTER = (".tif", ".tiff", ".zarr")
+_YEAR = r"(?<!\d)((?:19|20)\d\d)(?:\d{4})?(?!\d)"  # alone, or at the start of a date such as 20240415
 
 
 class YearInput(NamedTuple):
+    """One year's probabilities."""
+
     source: Any
     file: str  # the name of its map
     year: int | None
@@ -40,56 +43,53 @@ class YearInput(NamedTuple):
 
 
 def named_inputs(inputs: Any) -> list[YearInput]:
-    """In the order of the years in their names if each has its own, and otherwise as given."""
-    if isinstance(inputs, xr.DataArray) and (
-        dim := next((d for d in ("year", "time") if d in inputs.dims), None)
-    ):
-        keys = [str(key)[:10] for key in inputs[dim].values]
-        inputs = {key: inputs.isel({dim: at}, drop=True) for at, key in enumerate(keys)}
+    """Name the inputs, and order them by the years in their names if those differ, or else as given."""
+    for dim in "year", "time":
+        if isinstance(inputs, xr.DataArray) and dim in inputs.dims:
+            keys = enumerate(inputs[dim].values)
+            inputs = {str(key)[:10]: inputs.isel({dim: at}, drop=True) for at, key in keys}
     if isinstance(inputs, Mapping):
         sources, paths = list(inputs.values()), [[re.sub(r"[/\\]", "_", f"{key}.tif")] for key in inputs]
     else:
-        given = (
-            inputs if isinstance(inputs, Sequence | np.ndarray) and not isinstance(inputs, str) else [inputs]
-        )
-        sources = [source for item in given for source in _expanded(item)]
-        paths = [_parts(source, number) for number, source in enumerate(sources, 1)]
+        if is_path(inputs) or not isinstance(inputs, Sequence | np.ndarray):
+            inputs = [inputs]
+        sources = list(chain(*map(_expanded, inputs)))
+        paths = list(map(_parts, sources, count(1)))
     if len(sources) < 2:
         raise GeohmmError(
             "give the probabilities of two years or more; for one, use `geohmm segment --from-probabilities`"
         )
-    files = _distinct_names(paths)
-    years = _years_in([path[-1] for path in paths]) or _years_in(["/".join(path[-2:]) for path in paths])
-    if not years:
-        return [YearInput(source, file, None) for source, file in zip(sources, files, strict=True)]
-    return sorted(map(YearInput, sources, files, years), key=lambda input: input.year or 0)
+    named = map(YearInput, sources, _distinct_names(paths), _years_in(paths))
+    return sorted(named, key=lambda input: input.year or 0)
 
 
 def steps_between(inputs: Sequence[YearInput]) -> np.ndarray:
-    """From each input to the next, in units of the shortest gap."""
+    """Return the time from each input to the next, in multiples of the shortest."""
     gaps = np.diff([input.year or number for number, input in enumerate(inputs)])
     return np.round(gaps / gaps.min()).astype(int)
 
 
 def _expanded(item: Any) -> list[Any]:
-    """Windows leaves patterns to the program."""
-    if not isinstance(item, str | os.PathLike) or os.path.exists(item):  # noqa: PTH110  (URLs make Path raise)
+    """Return the files that a pattern matches, or else the item. Windows leaves patterns to the program."""
+    if not is_path(item) or os.path.exists(item):  # noqa: PTH110  (URLs make Path raise)
         return [item]
-    return [*sorted(glob.glob(os.fspath(item)), key=natural_order)] or [item]  # noqa: PTH207
+    return sorted(glob.glob(os.fspath(item)), key=natural_order) or [item]  # noqa: PTH207
 
 
 def _parts(source: Any, number: int) -> list[str]:
-    if not isinstance(source, str | os.PathLike):
+    """Return an input's folders, and then the plain name of its map."""
+    if not is_path(source):
         return [f"{number}.tif"]
-    path = os.fspath(source)
-    *folders, name = re.split(
-        r"[/\\:]+", public(path if "://" in path else Path(path).absolute()).rstrip("/")
-    )
-    return [*folders, name if Path(name).suffix.lower() in _RASTER else f"{Path(name).stem}.tif"]
+    if "://" not in str(source):
+        source = Path(source).absolute()
+    *folders, name = re.findall(r"[^/\\:]+", public(source))
+    if ending_of(name) not in (*RASTERS, ".zarr"):
+        name = f"{Path(name).stem}.tif"
+    return [*folders, name]
 
 
-def _distinct_names(paths: Sequence[Sequence[str]]) -> list[str]:
-    """With as many of their folders as tell them apart: 2021/p.tif becomes 2021_p.tif."""
+def _distinct_names(paths: list[list[str]]) -> list[str]:
+    """Join names with as many of their folders as tell them apart: 2021/p.tif becomes 2021_p.tif."""
     for depth in range(1, max(map(len, paths)) + 1):
         names = ["_".join(path[-depth:]) for path in paths]
         if len({Path(name).stem.casefold() for name in names}) == len(names):
@@ -97,79 +97,81 @@ def _distinct_names(paths: Sequence[Sequence[str]]) -> list[str]:
     raise GeohmmError("two inputs have the same name; give each year once")
 
 
-def _years_in(names: Sequence[str]) -> list[int]:
-    """Each name's first year that not all names have, if those all differ."""
-    found = [[int(year) for year in _YEAR.findall(name)] for name in names]
-    for years in zip(*found, strict=False):
-        if len(set(years)) == len(names):
-            return list(years)
-    return []
+def _years_in(paths: list[list[str]]) -> Iterable[int | None]:
+    """Find the first years that all differ, in the names or else with their folders."""
+    for depth in 1, 2:
+        for years in zip(*(re.findall(_YEAR, "/".join(path[-depth:])) for path in paths), strict=False):
+            if len(set(years)) == len(paths):
+                return map(int, years)
+    return repeat(None)
 
 
 def joint_legend(
     scenes: Sequence[xr.DataArray], inputs: Sequence[YearInput]
 ) -> tuple[Legend, list[np.ndarray]]:
-    """All years' classes, matched by name, and for each year the class of each band."""
-    bands = [[str(name) for name in scene["band"].values] for scene in scenes]
+    """Return all years' classes, matched by name, and for each year the class of each band."""
     names: list[str] = []
-    for fullest in sorted(bands, key=len, reverse=True):
-        names += [name for name in fullest if class_key(name) not in map(class_key, names)]
+    stored, places = [], []
+    for scene in sorted(scenes, key=len, reverse=True):
+        keys = set(map(class_key, names))
+        names += [name for name in _bands(scene) if class_key(name) not in keys]
+        stored += scene.attrs["legends"]
     if len(names) > MAX_CLASSES:
         raise GeohmmError(f"the years have {len(names)} classes, over {MAX_CLASSES}; name their bands alike")
-    places = [
-        np.array([find_name(name, names, input.name)[0] for name in own])
-        for own, input in zip(bands, inputs, strict=True)
-    ]
-    for number, (scene, input, own) in enumerate(zip(scenes, inputs, places, strict=True)):
-        if len(set(own)) < len(own):
+    for scene, input in zip(scenes, inputs, strict=True):
+        places.append(np.array([find_name(name, names, input.name)[0] for name in _bands(scene)]))
+    for scene, input, classes in zip(scenes, inputs, places, strict=True):
+        if len(set(classes)) < len(classes):
             raise GeohmmError(f"two bands of {input.name} have one class's name; add them up, or rename one")
-        others = {place for other in places[:number] + places[number + 1 :] for place in other}
-        if others.isdisjoint(own) or (len(own) < len(names) and not _has_names(scene)):
+        others = set(chain(*(year for year in places if year is not classes)))
+        lacking = np.delete(names, classes).tolist()
+        if others.isdisjoint(classes) or (lacking and not _has_names(scene)):
             raise GeohmmError(
-                f"the bands of {input.name} ({listed(bands[number])}) cannot be matched with those of "
+                f"the bands of {input.name} ({listed(_bands(scene))}) cannot be matched with those of "
                 f"other years ({listed([names[k] for k in sorted(others)])}); "
                 "give each band its class's name as description"
             )
-        if lacking := [name for k, name in enumerate(names) if k not in own]:
+        if lacking:
             log.info("%s has no band for %s, so its map will have none.", input.name, listed(lacking))
-    stored = [text for scene in sorted(scenes, key=len, reverse=True) for text in scene.attrs["legends"]]
     return legend_of_bands(names, stored), places
 
 
+def _bands(scene: xr.DataArray) -> list[str]:
+    return list(map(str, scene["band"].values))
+
+
 def _has_names(scene: xr.DataArray) -> bool:
-    """Bands without names are called 1, 2, 3, which does not say which class they lack."""
+    """Return whether bands have names. Others are called 1, 2, 3, which does not say what class they lack."""
     reader = scene_reader_of(scene.data)
     described = reader and any(any(getattr(band.opened, "descriptions", ())) for band, _ in reader.sources)
     return bool(described) or list(scene["band"].values) != [str(k + 1) for k in range(len(scene))]
 
 
-COLUMNS = ("from", "to", "probability")
-
-
 def rotation_table(rotation: np.ndarray, legend: Legend) -> pd.DataFrame:
-    pairs = pd.MultiIndex.from_product([legend.names] * 2, names=COLUMNS[:2])
-    return pd.Series(rotation.ravel(), pairs, name=COLUMNS[2]).reset_index()
+    """Return a matrix (from, to) as a table with a row for each pair of classes."""
+    table = pd.DataFrame(product(legend.names, repeat=2), columns=["from", "to"])
+    return table.assign(probability=rotation.ravel())
 
 
 def read_rotation(source: Any, legend: Legend) -> np.ndarray | None:
-    """(from, to) with rows that add up to 1, from a table or "uniform". A pair without a row never occurs."""
+    """Read a table or "uniform" as a matrix (from, to) with rows that add up to 1; missing pairs are 0."""
     if source is None:
         return None
+    rotation = np.zeros((len(legend),) * 2)
     if isinstance(source, str) and source.lower() == "uniform":
-        return np.full((len(legend),) * 2, 1 / len(legend))
-    table, where = read_table(source), "the rotation" if isinstance(source, pd.DataFrame) else source
-    before, after, chance = columns = [find_column(table, [name]) for name in COLUMNS]
+        return rotation + 1 / len(legend)
+    table, where = read_table(source), name_of(source, "rotation")
+    *ends, chance = columns = [find_column(table, [name]) for name in ("from", "to", "probability")]
     if None in columns:
         raise GeohmmError(
             f"{where} needs the columns from, to and probability, as rotation.csv has; add them"
         )
-    ends = [
-        np.searchsorted(legend.values, values_by_name(legend, table[end].astype(str), where))
-        for end in (before, after)
-    ]
-    rotation = np.zeros((len(legend),) * 2)
-    np.add.at(rotation, tuple(ends), numbers(table[chance], where).fillna(0))
-    if (unsound := (rotation < 0).any(1) | (rotation.sum(1) <= 0)).any():
-        name = legend.names[unsound.argmax()]
-        raise GeohmmError(f"{where} does not say what follows {name}; give it probabilities from 0 to 1")
-    return rotation / rotation.sum(1, keepdims=True)
+    values = [values_by_name(legend, table[end].astype(str), where) for end in ends]
+    np.add.at(
+        rotation, tuple(np.searchsorted(legend.values, values)), numbers(table[chance], where).fillna(0)
+    )
+    for name, row in zip(legend.names, rotation, strict=True):
+        if row.min() < 0 or not row.any():
+            raise GeohmmError(f"{where} does not say what follows {name}; give it probabilities from 0 to 1")
+        row /= row.sum()
+    return rotation

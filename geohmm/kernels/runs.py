@@ -3,7 +3,8 @@
 import numpy as np
 
 CELL = 256
-RUN = np.dtype([("row", "i8"), ("col", "i8"), ("length", "i8"), ("value", "i8")])
+# A run of labelled pixels: its place, its class, and a number for the feature or area that it is part of.
+RUN = np.dtype([(name, "i8") for name in ("row", "col", "length", "value", "patch")])
 
 
 def runs_in(
@@ -28,15 +29,12 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def runs_of(values: np.ndarray, labelled: np.ndarray, top: int, left: int) -> np.ndarray:
-    """Runs of equal, labelled values in a window. None crosses a multiple of CELL columns."""
+    """Return the runs of equal, labelled values in a window. None crosses a multiple of CELL columns."""
     used = np.flatnonzero(labelled.any(axis=1))
     if len(used) < len(values):
         values, labelled = values[used], labelled[used]
-    width = values.shape[1]
     starts, lengths = runs_in(values, labelled, every=CELL)
-    wanted = labelled.ravel()[starts]
-    starts = starts[wanted]
-    runs = np.empty(len(starts), RUN)
-    runs["row"], runs["col"] = used[starts // width] + top, starts % width + left
-    runs["length"], runs["value"] = lengths[wanted], values.ravel()[starts]
-    return runs
+    wanted = labelled.take(starts)
+    rows, cols = np.divmod(starts[wanted], values.shape[1])
+    found = values[rows, cols]
+    return np.rec.fromarrays([used[rows] + top, cols + left, lengths[wanted], found, found], RUN)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,11 @@ from dask.base import tokenize
 
 from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError
-from geohmm.io.legends import read_legend, values_in
+from geohmm.io.legends import read_legend
 from geohmm.io.names import class_key
-from geohmm.io.vector.read import is_vector, name_of
-from geohmm.legend import Legend, MapLegend
-from geohmm.training.groups import counted, shared_ground
+from geohmm.io.vector.read import is_vector
+from geohmm.legend import Legend
+from geohmm.training.groups import linked, ranks
 from geohmm.training.labels import Training, read_training
 from geohmm.training.pixels import Labelled, TrainingSet
 from geohmm.training.samples import Samples, is_samples, read_samples
@@ -25,110 +26,110 @@ log = logging.getLogger("geohmm")
 
 @dataclass(frozen=True)
 class Pool:
-    """Classes are indices into `legend` throughout."""
+    """All training data. Classes index `legend`, and the patches of each source follow those of the last."""
 
     legend: Legend
     counts: np.ndarray  # pixels of each class
-    labelled: Labelled  # those on this scene; the patches of each source follow those of the last
-    patch_classes: np.ndarray
+    labelled: Labelled  # those on this scene, each once
     sources: list[Training]  # of those
     samples: list[Samples]  # from other scenes; their fields are numbered after the patches
     ground: np.ndarray  # by patch or field: a number that those on the same ground share
 
 
 def read_pool(
-    sources: Sequence[Any],
-    scene: Scene,
-    *,
-    field: str | None,
-    legend: Any,
-    fewest: int = 2,
+    sources: Sequence[Any], scene: Scene, *, field: str | None, legend: Any, fewest: int = 2
 ) -> Pool:
-    """With several sources, `field` is for those that have fields."""
+    """Read labels and samples, with `fewest` classes or more. Of several, only layers have a `field`."""
     if not sources:
         raise GeohmmError("the list of training data is empty; give a file of labelled fields")
-    grid, seed, dates = scene.grid, scene.seed, np.array(scene.named_bands.times, "M8[s]")
-    own, samples, names = [], [], []
-    for source in sorted(sources, key=is_samples):
-        if is_samples(source):
-            samples.append(read_samples(source))
-        else:
-            named = field if len(sources) == 1 or is_vector(source) else None
-            own.append(read_training(source, grid, field=named, legend=legend, seed=seed, dates=dates))
-        names.append(samples[-1].source if samples else name_of(source))
-    legends = [*(one.legend for one in own), *(_renamed(one, legend) for one in samples)]
-    whole, places = _joined(legends, names)
+    given, labels = None if legend is None else read_legend(legend), []
+    for source in filterfalse(is_samples, sources):
+        named = field if len(sources) == 1 or is_vector(source) else None
+        labels.append(read_training(source, scene.grid, named, given, scene.seed, scene.named_bands.times))
+    samples = [read_samples(source, given) for source in filter(is_samples, sources)]
+    parts = labels + [one.to_training(scene.grid) for one in samples]
+    whole, places = _one_legend(parts)
     if len(whole) < fewest:
         raise GeohmmError(f"the training data has one class, {whole.names[0]}; label two or more")
-    tokens = [tokenize(scene.pixels.array.name)] * len(own) + [one.scene for one in samples]
-    counts, ground, tables = np.zeros(len(whole), int), np.zeros(0, int), []
-    for number, place in enumerate(places):
-        if number < len(own):
-            one = own[number]
-            rows, cols, classes, fields, alike = one.rows, one.cols, one.classes, one.patches, one.ground
-            np.add.at(counts, place, one.counts - np.bincount(classes))  # those past the cap
-        else:
-            sample = samples[number - len(own)]
-            (rows, cols), classes = sample.places_on(grid), sample.pixels.classes
-            alike, fields = np.unique(sample.pixels.fields, return_inverse=True)
-        tables.append(Labelled(rows, cols, place[classes], fields + len(ground)))
-        ground = np.append(ground, len(ground) + np.unique(alike, return_inverse=True)[1])
-    labelled = Labelled(*map(np.concatenate, zip(*tables, strict=True)))
-    origin = np.arange(len(tables)).repeat([len(table.rows) for table in tables])
-    patch_classes, kept = np.zeros(len(ground), int), np.ones(len(origin), bool)
-    patch_classes[labelled.patches] = labelled.classes
-    if len(tables) > 1:
-        scenes = np.unique(tokens, return_inverse=True)[1][origin]
-        pixels = pd.DataFrame(labelled._asdict() | {"source": origin, "scene": scenes})
-        ground = shared_ground(pixels, ground)
-        kept = counted(pixels, ground)
-    counts += np.bincount(labelled.classes[kept], minlength=len(whole))
-    fresh = []
-    for number, sample in enumerate(samples, len(own)):
-        (rows, cols, classes, fields), at = tables[number], origin == number
-        moved = TrainingSet(sample.pixels.values, classes, fields, origin[at] + 1, rows, cols)
-        if kept[at].any():
-            fresh.append(sample._replace(pixels=moved.take(kept[at])))
-        if not sample.grid and len(set(tokens)) > 1:
+
+    counts, ground = np.zeros(len(whole), int), np.zeros(0, int)
+    for part, place in zip(parts, places, strict=True):
+        np.add.at(counts, place, part.counts)
+        rows, cols, classes, patches = part.pixels
+        part.pixels = Labelled(rows, cols, place[classes], patches + len(ground))
+        ground = np.append(ground, len(ground) + ranks(part.ground))
+    pixels = Labelled(*map(np.concatenate, zip(*(part.pixels for part in parts), strict=True)))
+    origin = np.arange(len(parts)).repeat([len(part.pixels.rows) for part in parts])
+    scenes = [tokenize(scene.pixels.array.name)] * len(labels) + [one.scene for one in samples]
+    kept = np.ones(len(origin), bool)
+    if len(parts) > 1:
+        table = pd.DataFrame(pixels._asdict()).assign(source=origin, scene=ranks(scenes)[origin])
+        ground, kept = _share_ground(table, ground)
+    np.subtract.at(counts, pixels.classes[~kept], 1)
+
+    pooled = []
+    for number, one in enumerate(samples, len(labels)):
+        rows, cols, classes, fields = parts[number].pixels
+        moved = TrainingSet(one.pixels.values, classes, fields, np.full_like(rows, number + 1), rows, cols)
+        if (fresh := kept[origin == number]).any():
+            pooled.append(one._replace(pixels=moved.take(fresh)))
+        if not one.grid and len(set(scenes)) > 1:
             log.warning(
                 "%s does not record its grid. If that is not this scene's, held-out accuracy may be too "
                 "high; run `geohmm extract` again.",
-                sample.source,
+                one.source,
             )
-    patches = sum(len(one.ground) for one in own)
-    labelled = labelled.take(kept & (origin < len(own)))
-    return Pool(whole, counts, labelled, patch_classes[:patches], own, fresh, ground)
+    return Pool(whole, counts, pixels.take(kept & (origin < len(labels))), labels, pooled, ground)
 
 
-def _renamed(samples: Samples, legend: Any) -> Legend:
-    """Their classes, in their own order, as a legend table codes and names them."""
-    if legend is None:
-        return samples.legend
-    given = read_legend(legend)
-    each = [MapLegend.of(given).only([value]) for value in values_in(given, samples.legend, samples.source)]
-    return Legend(*(tuple(getattr(one, part)[0] for one in each) for part in ("values", "names", "colours")))
+def _one_legend(parts: list[Training]) -> tuple[Legend, list[np.ndarray]]:
+    """Return one legend, and each source's classes' places in it.
 
-
-def _joined(legends: list[Legend], sources: list[str]) -> tuple[Legend, list[np.ndarray]]:
-    """One legend, and each class's place in it. Classes are matched by name; codes stay if all agree."""
-    if len(legends) == 1 and legends[0].is_sound():
-        return legends[0], [np.arange(len(legends[0]))]
-    nameless = [one.names == tuple(map(str, one.values)) for one in legends]
-    if any(nameless) and not all(nameless):
+    Classes are matched by name. They keep their codes if all sources agree on those, and their colours if no
+    two have the same.
+    """
+    if len(parts) == 1 and (only := parts[0].legend).is_sound():
+        return only, [np.arange(len(only))]
+    examples = {part.legend.names == tuple(map(str, part.legend.values)): part.source for part in parts[::-1]}
+    if len(examples) > 1:
         raise GeohmmError(
-            f"{sources[nameless.index(True)]} has class codes and {sources[nameless.index(False)]} has "
-            "names; give a --legend that pairs them"
+            f"{examples[True]} has class codes and {examples[False]} has names; "
+            "give a --legend that pairs them"
         )
-    classes: dict[str, tuple[int, str, str]] = {}
+    firsts: dict[str, tuple[str, str]] = {}
     codes = set()
-    for one in legends:
-        for value, name, colour in zip(one.values, one.names, one.colours, strict=True):
-            classes.setdefault(class_key(name), (value, name, colour))
-            codes.add((class_key(name), value))
-    agree = len(codes) == len(classes) == len({value for _, value in codes})
-    keys = sorted(classes, key=lambda key: classes[key][0]) if agree else sorted(classes)
-    values, names, colours = zip(*(classes[key] for key in keys), strict=True)
-    whole = Legend.of(values if agree else range(1, len(keys) + 1), names)
-    if len(set(colours)) == len(colours):
-        whole = Legend(whole.values, whole.names, colours)
-    return whole, [np.array([keys.index(class_key(name)) for name in one.names]) for one in legends]
+    for part in parts:
+        for value, name, colour in part.legend.entries:
+            firsts.setdefault(class_key(name), (name, colour))
+            codes.add((value, class_key(name)))
+    if not len(codes) == len(firsts) == len(dict(codes)):
+        codes = set(enumerate(sorted(firsts), 1))
+    values, keys = zip(*sorted(codes), strict=True)
+    names, colours = zip(*map(firsts.get, keys), strict=True)
+    whole = Legend.of(values, names, colours if len(set(colours)) == len(colours) else ())
+    return whole, [np.array([keys.index(class_key(name)) for name in part.legend.names]) for part in parts]
+
+
+def _share_ground(pixels: pd.DataFrame, ground: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return `ground` once the sources' fields are joined, and which of their pixels count.
+
+    `pixels` has the columns of `Labelled`, a `source` and a `scene`. A field joins the larger one of another
+    source that covers most of it; joining all that overlap would chain whole maps of two years into one
+    field. A pixel counts unless an earlier source has it in the same scene, or as part of other ground.
+    """
+    patches, columns = pixels["patches"], ["source", "ground"]
+    pixels["ground"] = ground[patches]
+    fields = pixels.groupby(columns)
+    # Samples are thinned, and may be coarser than the scene, so cells are as wide as their pixels lie apart.
+    spread = 12 * fields["rows"].std(ddof=0) * fields["cols"].std(ddof=0) / fields.size()
+    side = max(int(spread.groupby("source").median().max() ** 0.5), 1)
+    by_size = pixels.iloc[np.argsort(-fields["rows"].transform("size"), kind="stable")]
+    top = by_size.groupby([by_size["rows"] // side, by_size["cols"] // side])[columns].transform("first")
+    covered = by_size.assign(cover=top["ground"])[by_size["source"] != top["source"]]
+    links = covered.value_counts(["ground", "cover"]).index.to_frame().drop_duplicates("ground")
+    ground = linked(len(ground), links.to_numpy().T)[ground]
+
+    pixels["ground"] = ground[patches]
+    is_first = pixels.groupby(["rows", "cols"])[columns].transform("first") == pixels[columns]
+    is_new = pixels.groupby(["scene", "rows", "cols"])["source"].transform("first") == pixels["source"]
+    return ground, np.array(is_new & is_first.any(axis=1))

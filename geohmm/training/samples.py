@@ -1,6 +1,5 @@
 """Labelled pixels with their series, kept as Parquet so that scenes and years can pool their training."""
 
-import os
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -11,10 +10,13 @@ from msgspec import Struct
 from rasterio.crs import CRS
 
 from geohmm.errors import GeohmmError, public_name
-from geohmm.files import PathLike, staged
+from geohmm.files import PathLike, ending_of, is_path, name_of, staged
+from geohmm.io.legends import values_in
 from geohmm.io.raster.grid import Grid, apply
-from geohmm.legend import Legend
+from geohmm.legend import Legend, MapLegend
 from geohmm.model.bands import Bands
+from geohmm.training.groups import ranks
+from geohmm.training.labels import Training
 from geohmm.training.pixels import Labelled, TrainingSet
 
 KEY = "geohmm_samples"
@@ -22,6 +24,8 @@ PLACE = ("value", "class", "field", "row", "col")  # the columns before the band
 
 
 class SampleHeader(Struct):
+    """What a file of samples says about its rows."""
+
     version: Literal[1, 2]
     bands: Bands
     legend: Legend
@@ -32,6 +36,8 @@ class SampleHeader(Struct):
 
 
 class Samples(NamedTuple):
+    """The labelled pixels of one scene or season, as `extract` keeps them."""
+
     pixels: TrainingSet  # physical values of `bands`, with NaN for gaps
     bands: Bands
     legend: Legend
@@ -43,27 +49,27 @@ class Samples(NamedTuple):
     def labelled(self) -> Labelled:
         return Labelled(self.pixels.rows, self.pixels.cols, self.pixels.classes, self.pixels.fields)
 
-    def places_on(self, grid: Grid) -> np.ndarray:
-        """Return the pixels' rows and columns on another grid, or as they are if either has no place."""
+    def to_training(self, grid: Grid) -> Training:
+        """Return the samples as labels on another grid. They stay as they are if either has no place."""
         from pyproj import Transformer
 
-        places = np.stack([self.pixels.rows, self.pixels.cols])
-        if not self.grid or bool(self.grid.crs) != bool(grid.crs):
-            return places
-        points = apply(self.grid.transform, *places[::-1] + 0.5)
-        if self.grid.crs != grid.crs:
-            points = Transformer.from_crs(self.grid.wkt, grid.wkt, always_xy=True).transform(*points)
-        with np.errstate(invalid="ignore"):  # ground far from a projection's centre has no place in it
-            moved = np.floor(apply(~grid.transform, *points)[::-1])
-        return np.where(np.isfinite(moved), moved, places).astype(np.int64)
+        rows, cols, classes, fields = self.labelled
+        if self.grid and bool(self.grid.crs) == bool(grid.crs):
+            points = apply(self.grid.transform, cols + 0.5, rows + 0.5)
+            if self.grid.crs != grid.crs:
+                points = Transformer.from_crs(self.grid.wkt, grid.wkt, always_xy=True).transform(*points)
+            with np.errstate(invalid="ignore"):  # ground far from a projection's centre has no place in it
+                moved = np.floor(apply(~grid.transform, *points))
+            cols, rows = np.where(np.isfinite(moved), moved, (cols, rows)).astype(int)
+        pixels = Labelled(rows, cols, classes, ranks(fields))
+        return Training(self.source, self.legend, pixels, np.bincount(classes), np.unique(fields))
 
     def to_frame(self) -> pd.DataFrame:
-        pixels, legend = self.pixels, self.legend
-        labels = np.array(legend.values)[pixels.classes], np.array(legend.names)[pixels.classes]
-        place = pd.DataFrame(
-            dict(zip(PLACE, (*labels, pixels.fields, pixels.rows, pixels.cols), strict=True))
-        )
-        frame = pd.concat([place, pd.DataFrame(pixels.values, columns=_columns(self.bands))], axis=1)
+        """Return a row for each pixel, with the header among the table's `attrs`."""
+        (rows, cols, classes, fields), legend = self.labelled, self.legend
+        place = np.take(legend.values, classes), np.take(legend.names, classes), fields, rows, cols
+        values = pd.DataFrame(self.pixels.values, columns=_columns(self.bands))
+        frame = pd.DataFrame(dict(zip(PLACE, place, strict=True))).join(values)
         assert self.grid
         header = SampleHeader(2, self.bands, legend, self.scene, self.grid.wkt, self.grid.transform[:6])
         frame.attrs[KEY] = msgspec.json.encode(header).decode()
@@ -71,14 +77,16 @@ class Samples(NamedTuple):
 
 
 def write_samples(frame: pd.DataFrame, path: PathLike, *, overwrite: bool) -> None:
+    """Write samples as Parquet, in which pandas keeps their `attrs`."""
     with staged(path, overwrite=overwrite) as scratch:
-        frame.to_parquet(scratch, index=False)  # pandas keeps `attrs` in the file
+        frame.to_parquet(scratch, index=False)
 
 
 def is_samples(source: Any) -> bool:
-    if not isinstance(source, str | os.PathLike):
+    """Return whether a table or a file came from `extract`."""
+    if not is_path(source):
         return KEY in getattr(source, "attrs", ())
-    if not os.fspath(source).lower().endswith(".parquet"):
+    if ending_of(source) != ".parquet":
         return False
     from pyarrow import ArrowException, parquet
 
@@ -88,28 +96,31 @@ def is_samples(source: Any) -> bool:
         return False
 
 
-def read_samples(source: PathLike | pd.DataFrame) -> Samples:
-    """Rows may have been dropped or given another `value` since `extract`."""
-    name = "the samples" if isinstance(source, pd.DataFrame) else public_name(source)
+def read_samples(source: PathLike | pd.DataFrame, given: Legend | None) -> Samples:
+    """Read samples, with their classes as a `given` legend codes and names them.
+
+    Rows may have been dropped or given another `value` since `extract`.
+    """
+    name = public_name(name_of(source, "samples"))
     try:
         frame = source if isinstance(source, pd.DataFrame) else pd.read_parquet(source)
         header = msgspec.json.decode(frame.attrs[KEY], type=SampleHeader)
         values = frame[_columns(header.bands)].to_numpy(np.float32)
-        codes, fields, rows, cols = frame[["value", "field", "row", "col"]].to_numpy(np.int64).T
+        codes, fields, rows, cols = frame[["value", "field", "row", "col"]].to_numpy(int).T
         crs = CRS.from_wkt(header.crs) if header.crs else None
         grid = header.transform and Grid((0, 0), crs, Affine(*header.transform))
-        names = dict(zip(header.legend.values, header.legend.names, strict=True))
-        agree = (frame["class"] == frame["value"].map(names)).all()
+        agree = (frame["class"] == frame["value"].map(MapLegend.of(header.legend).names)).all()
     except (KeyError, OSError, ValueError, msgspec.DecodeError) as error:
         raise GeohmmError(f"cannot read {name} ({error}); run `geohmm extract` again") from error
     if not (len(frame) and agree and header.bands.is_sound() and header.legend.is_sound()):
         raise GeohmmError(f"the rows of {name} do not match its classes; run `geohmm extract` again")
-    present, classes = np.unique(codes, return_inverse=True)
-    pixels = TrainingSet(values, classes, fields, np.ones_like(rows), rows, cols)
-    kept = np.searchsorted(header.legend.values, present)
-    legend = Legend(*(tuple(part[k] for k in kept) for part in msgspec.to_builtins(header.legend).values()))
+    legend = header.legend.only(np.unique(codes).tolist())
+    if given:
+        legend = given.only(values_in(given, legend, name))
+    pixels = TrainingSet(values, ranks(codes), fields, np.ones_like(rows), rows, cols)
     return Samples(pixels, header.bands, legend, header.scene, grid, name)
 
 
 def _columns(bands: Bands) -> list[str]:
+    """Name the bands' columns, which must differ from those before them."""
     return [f"band {name}" if name in PLACE else name for name in bands.names]

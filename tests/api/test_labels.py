@@ -14,6 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import geohmm
 from geohmm import GeohmmError
+from geohmm.engine.scene import Scene
 from geohmm.io.raster.grid import Grid
 from geohmm.training import pixels
 from geohmm.training.groups import folds_of
@@ -108,9 +109,8 @@ def _moved_east(image):
 
 
 def test_old_samples_are_named_when_they_are_pooled(caplog):
-    opened = geohmm.open_scene(scene())
     for train, told in ([old_format(other())], False), ([squares(), old_format(other())], True):
-        read_pool(train, opened, field=None, legend=None, seed=0)
+        geohmm.fit(scene(), train=train, method="ml")
         assert ("does not record its grid" in caplog.text) == told
 
 
@@ -120,7 +120,7 @@ def test_whole_maps_of_several_years_leave_many_sites_and_no_pixel_in_two():
         return np.roll(rng.integers(1, 7, (15, 15)).repeat(8, 0).repeat(8, 1), shift, (0, 1))
 
     train = [labels(0), other(labels(3)), geohmm.extract(scene(9), train=labels(5))]
-    pool = read_pool(train, geohmm.open_scene(scene()), field=None, legend=None, seed=0)
+    pool = read_pool(train, Scene.of(geohmm.open_scene(scene())), field=None, legend=None)
     table = pd.concat(
         pd.DataFrame(one._asdict()) for one in [pool.labelled, *(s.labelled for s in pool.samples)]
     )
@@ -141,11 +141,7 @@ def test_every_class_trains_in_every_fold_where_crops_rotate():
 def rows_used(days, **columns):
     count = len(next(iter(columns.values())))
     layer = points(5)[:count].assign(crop=range(1, count + 1), **columns)
-    opened = geohmm.open_scene(scene(days=days))
-    return [
-        value - 1
-        for value in read_pool([layer], opened, field="crop", legend=None, seed=0, fewest=1).legend.values
-    ]
+    return sorted(set(geohmm.extract(scene(days=days), train=layer, field="crop")["value"] - 1))
 
 
 @pytest.mark.parametrize(

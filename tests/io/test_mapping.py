@@ -225,5 +225,4 @@ def test_real_modis_dates_from_points(data, tmp_path, output):
         (tmp_path / "points.csv").write_bytes(change(points.read_text()).encode())
         found = read_training(tmp_path / "points.csv", grid)
         assert found.legend == expected.legend, form
-        for name in ("rows", "cols", "classes", "patches"):
-            np.testing.assert_array_equal(getattr(found, name), getattr(expected, name), form)
+        np.testing.assert_array_equal(found.pixels, expected.pixels, form)

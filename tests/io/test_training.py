@@ -32,7 +32,9 @@ def features(*pairs, **columns):
 
 def painted(training, shape=(40, 50)):
     codes = np.full(shape, -1)
-    codes[training.rows, training.cols] = np.array(training.legend.values)[training.classes]
+    codes[training.pixels.rows, training.pixels.cols] = np.array(training.legend.values)[
+        training.pixels.classes
+    ]
     return codes
 
 
@@ -45,8 +47,8 @@ def test_raster_patches_are_connected_areas_across_blocks():
     areas = sum(
         ndimage.label(labels == code)[0].astype(int) * 10_000**n for n, code in enumerate((7, 20, 300))
     )
-    pairs = set(zip(areas[training.rows, training.cols], training.patches, strict=True))
-    assert len(pairs) == training.patches.max() + 1 == len(np.unique(areas)) - 1
+    pairs = set(zip(areas[training.pixels.rows, training.pixels.cols], training.pixels.patches, strict=True))
+    assert len(pairs) == training.pixels.patches.max() + 1 == len(np.unique(areas)) - 1
 
 
 def test_big_classes_keep_whole_seeded_blocks():
@@ -54,10 +56,10 @@ def test_big_classes_keep_whole_seeded_blocks():
     labels[::100, ::100] = 2
     first, again, other = (read_training(labels, Grid(labels.shape), seed=seed) for seed in (0, 0, 1))
     assert first.counts.tolist() == [1024**2 - 121, 121]
-    assert (first.classes == 1).sum() == 121
+    assert (first.pixels.classes == 1).sum() == 121
     kept = (painted(first, labels.shape) == 1).reshape(4, 256, 4, 256).mean(axis=(1, 3))
     assert sorted(kept.round(2).ravel()) == [0] * 12 + [1] * 4
-    assert np.array_equal(first.rows, again.rows)
+    assert np.array_equal(first.pixels.rows, again.pixels.rows)
     assert not np.array_equal(painted(first, labels.shape), painted(other, labels.shape))
 
 
@@ -86,7 +88,7 @@ def test_vector_formats_in_another_crs(tmp_path, suffix):
     expected[20:22, 7:9] = 1
     np.testing.assert_array_equal(painted(training), expected)
     assert training.legend.names == ("maíz", "Soy")
-    assert np.bincount(training.patches).tolist() == [20, 15, 4, 1]
+    assert np.bincount(training.pixels.patches).tolist() == [20, 15, 4, 1]
 
 
 def test_awkward_geometries_are_dealt_with_and_reported(notes):
@@ -133,7 +135,10 @@ def test_a_background_never_becomes_a_class(tmp_path, values, nodata, outcome):
 
 def test_a_legend_makes_the_commonest_value_a_class():
     labels = np.resize([255, 255, 255, 1], (40, 50))
-    assert read_training(labels, GRID, legend={1: "soy", 255: "rest"}).counts.tolist() == [500, 1500]
+    assert read_training(labels, GRID, legend=read_legend({1: "soy", 255: "rest"})).counts.tolist() == [
+        500,
+        1500,
+    ]
 
 
 def test_each_patch_leads_back_to_its_feature():
@@ -145,9 +150,9 @@ def test_each_patch_leads_back_to_its_feature():
     training = read_training(frame.set_axis(list("edcba")), GRID, field="crop")
     assert training.features["label"].to_dict() == {1: "w", 2: "x", 4: "z"}
     assert training.patch_features.tolist() == [2, 2, 4]
-    outlines = training.features.geometry[training.patch_features[training.patches]].to_numpy()
+    outlines = training.features.geometry[training.patch_features[training.pixels.patches]].to_numpy()
     assert shapely.contains_xy(
-        outlines, WEST + 30 * training.cols + 15, NORTH - 30 * training.rows - 15
+        outlines, WEST + 30 * training.pixels.cols + 15, NORTH - 30 * training.pixels.rows - 15
     ).all()
 
 
@@ -185,7 +190,7 @@ def test_layers_must_be_chosen(tmp_path):
 def test_points_find_their_pixel_without_a_transform(tmp_path, kind, point):
     grid = Grid.of(open_scene(write(tmp_path / "a.tif", noise(), **GEOREFERENCING[kind])))
     training = read_training(gpd.GeoDataFrame({"crop": [1]}, geometry=[shapely.Point(point)], crs=4326), grid)
-    assert (training.rows.tolist(), training.cols.tolist()) == ([20], [10])
+    assert (training.pixels.rows.tolist(), training.pixels.cols.tolist()) == ([20], [10])
 
 
 @pytest.mark.parametrize(
@@ -216,7 +221,7 @@ def test_points_from_a_spreadsheet(tmp_path, form):
     (tmp_path / "a.csv").write_bytes(SAVED_AS[form]("\n".join(lines)).encode())
     training = read_training(tmp_path / "a.csv", GRID)
     assert np.argwhere(painted(training) > 0).tolist() == [[3, 1], [9, 1]]
-    assert [training.legend.names[index] for index in training.classes] == ["soy", "corn"]
+    assert [training.legend.names[index] for index in training.pixels.classes] == ["soy", "corn"]
 
 
 def test_a_legend_gives_names_codes_and_colours(tmp_path):
@@ -225,14 +230,14 @@ def test_a_legend_gives_names_codes_and_colours(tmp_path):
     assert read_legend(path).colours == ("#ffd700", "#00ff00", "#0000ff")
     for labels in (("SOY", "corn"), (20, 10)):
         frame = features((box(0, 1, 0, 1), labels[0]), (box(1, 2, 0, 1), labels[1]))
-        training = read_training(frame, GRID, legend=path)
+        training = read_training(frame, GRID, legend=read_legend(path))
         assert training.legend.names == ("Corn", "Soy")
         assert painted(training)[:2, 0].tolist() == [20, 10]
     with pytest.raises(GeohmmError, match="legend lacks: rice"):
-        read_training(features((box(0, 1, 0, 1), "rice")), GRID, legend=path)
+        read_training(features((box(0, 1, 0, 1), "rice")), GRID, legend=read_legend(path))
     path.write_text("name\nSoy\nCorn\n")
     with pytest.raises(GeohmmError, match="legend lacks: 0"):
-        read_training(features((box(0, 1, 0, 1), 0), (box(1, 2, 0, 1), 1)), GRID, legend=path)
+        read_training(features((box(0, 1, 0, 1), 0), (box(1, 2, 0, 1), 1)), GRID, legend=read_legend(path))
     path.write_text("value,name\n1,Soy\n1,Corn\n")
     with pytest.raises(GeohmmError, match="line 3"):
         read_legend(path)
@@ -264,13 +269,15 @@ def test_codes_and_names_are_both_kept():
             ("Water", "Forest"),
             [7, 30, 30],
         )
-    training = read_training(frame, GRID, field="classvalue", legend={1: "forest", 2: "water"})
+    training = read_training(frame, GRID, field="classvalue", legend=read_legend({1: "forest", 2: "water"}))
     assert painted(training)[:3, 0].tolist() == [2, 1, 1]
 
 
 def test_each_part_of_a_dissolved_class_is_a_patch():
     frame = features((box(0, 4, 0, 5), "a"), (box(9, 12, 0, 5), "a"), (box(20, 21, 0, 5), "b"))
-    assert sorted(np.bincount(read_training(frame.dissolve("crop", as_index=False), GRID).patches)) == [
+    assert sorted(
+        np.bincount(read_training(frame.dissolve("crop", as_index=False), GRID).pixels.patches)
+    ) == [
         5,
         15,
         20,

@@ -7,6 +7,7 @@ import rasterio
 import tifffile
 from rasterio.transform import from_origin
 
+from geohmm import to_raster
 from geohmm.io.maps import cog
 from geohmm.io.raster.grid import Grid
 
@@ -15,13 +16,11 @@ rng = np.random.default_rng(0)
 
 def written(path, values, chunks, nodata):
     grid = Grid(values.shape[-2:], rasterio.CRS.from_epsg(32721), from_origin(500_000, 6_000_000, 30, 30))
-    names = tuple("abc"[: len(values)])
-    layer = cog.OutputRaster(da.from_array(values, chunks), grid, nodata, names, {"NOTE": "odd"})
-    draft = cog.CogDraft(layer, path, averaged=values.dtype.kind == "f")
-    draft.write()
-    draft.finish({})
+    array = grid.wrap(da.from_array(values, chunks), ("band", "y", "x"))
+    names = ("class",) if values.dtype.kind != "f" else tuple("abc"[: len(values)])
+    to_raster(array.assign_coords(band=list(names)).assign_attrs(_FillValue=nodata, geohmm_run="{}"), path)
     with rasterio.open(path) as file:
-        assert file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG" and file.tags()["NOTE"] == "odd"
+        assert file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG" and file.tags()["GEOHMM_RUN"] == "{}"
         assert (file.crs, file.transform, file.descriptions) == (grid.crs, grid.transform, names)
         count = len(file.overviews(1))
         levels = [file.read()]

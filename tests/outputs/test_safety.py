@@ -17,7 +17,7 @@ import xarray as xr
 
 from geohmm import GeohmmError, open_map, polygonize, sieve, to_raster
 from geohmm.files import check_output, staged
-from geohmm.io.vector.write import Layer, LayerStyle, write_frame, write_layers
+from geohmm.io.vector.write import LayerStyle, Stream, write_frame, write_layers
 from tests.outputs.maps import as_map, fields
 
 LABELS = as_map(fields((20, 20)))
@@ -160,7 +160,7 @@ def test_a_store_or_package_that_holds_more_is_not_replaced(tmp_path):
 
 def test_several_layers_keep_awkward_columns_and_can_be_written_again(tmp_path):
     frame = points(3, fid=["a", "a", "b"], GEOM=[7, 7, 8])
-    layers = {"full": Layer(frame, "Point", LayerStyle("value")), "empty": Layer(frame[:0], "Point")}
+    layers = {"full": Stream.of(frame, "Point", LayerStyle("value")), "empty": Stream.of(frame[:0], "Point")}
     for _ in range(2):
         write_layers(layers, tmp_path / "a.gpkg", overwrite=True)
     assert pyogrio.list_layers(tmp_path / "a.gpkg")[:, 0].tolist() == ["full", "empty", "layer_styles"]

@@ -98,7 +98,9 @@ def test_qgis_process_gives_the_command_lines_result(
 
 def test_in_a_project_layers_are_read_as_shown_and_results_load_styled(installed):
     folder, run = installed
-    style = LayerStyle("crop", {"soy": "#00ff00"}, choices={"crop": ["soy", "a & <b>"]}, hidden=["plot"])
+    style = LayerStyle(
+        "crop", {"soy": "#00ff00"}, choices={"crop": {"soy": "soy", "a & <b>": "a & <b>"}}, hidden=["plot"]
+    )
     write_frame(
         gpd.read_file(folder / "fields.gpkg"), "Polygon", folder / "form.shp", overwrite=False, style=style
     )

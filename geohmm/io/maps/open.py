@@ -1,7 +1,4 @@
-"""Label maps as DataArrays: made from class indices, or opened from any label raster.
-
-xarray keeps attributes through every operation, so `labels == 3` would call its 1 by the name of class 1.
-"""
+"""Label maps as DataArrays: made from class indices, or opened from a raster, a store, tiles or an array."""
 
 import glob
 import json
@@ -10,8 +7,11 @@ import operator
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import chain, count
+from math import remainder
 from typing import Any
 
 import dask.array as da
@@ -21,10 +21,10 @@ import pandas as pd
 import xarray as xr
 from dask.utils import key_split
 
-from geohmm.compute.runner import each_chunk
+from geohmm.compute.runner import visit_chunks
 from geohmm.errors import GeohmmError, public
-from geohmm.files import PathLike
-from geohmm.io.maps.styles import OWN_TAGS, own_tags, read_style
+from geohmm.files import RASTERS, PathLike, ending_of, is_path
+from geohmm.io.maps.styles import TAGS, geohmm_tags, read_style
 from geohmm.io.raster.array import open_dataset
 from geohmm.io.raster.file import Raster, is_zarr
 from geohmm.io.raster.gdal import closing_after_reads
@@ -35,196 +35,51 @@ from geohmm.io.scene.region import file_and_band
 from geohmm.kernels.runs import runs_in
 from geohmm.legend import REJECTED, Legend, MapLegend
 
-MapSource = PathLike | xr.DataArray | np.ndarray
-
-BLOCK = 2048
-_TILE_ENDINGS = (".tif", ".tiff", ".gtif", ".img")
-
-
-class SeveralBands(GeohmmError):
-    """Not a map, though it may hold probabilities."""
-
-
-def read_map(source: MapSource) -> xr.DataArray:
-    """The map as it is stored, (y, x)."""
-    if isinstance(source, xr.DataArray | np.ndarray):
-        return _single_band(without_stale_attrs(as_data_array(source)), "the array")
-    if not isinstance(source, str | os.PathLike):
-        raise GeohmmError(
-            f"a {type(source).__name__} is not a map; give a path, or labels such as result.labels"
-        )
-    path, band = file_and_band(os.fspath(source))
-    if (of_tiles := re.fullmatch(r"(..+):([^:/\\]+)", path)) and _tiles_in(of_tiles[1]):
-        path, band = of_tiles.groups()
-    if is_zarr(path):
-        rasters = [array for array in open_dataset(path).data_vars.values() if array.ndim >= 2]
-        if named := [array for array in rasters if array.name == band]:
-            rasters, band = named, None
-        if not rasters:
-            raise GeohmmError(f"{path} holds no raster that xarray reads; convert it with gdal_translate")
-        if len(rasters) > 1:
-            raise GeohmmError(f"{path} holds {len(rasters)} rasters; choose one as {path}:{rasters[0].name}")
-        chosen = open_scene(rasters[0], bands=band, nodata=np.nan, mask=False) if band else rasters[0]
-        array = _single_band(chosen, path).chunk(BLOCK)
-        return array.assign_attrs(own_tags(array.attrs), source_files=[os.path.abspath(path)])  # noqa: PTH100
-    with closing_after_reads():
-        tiles = _tiles_in(path) or [path]
-        if len(tiles) > 1:
-            _check_side_by_side(tiles)
-        # A border of one class is no collar, and another band is no cloud mask.
-        scene = open_scene(
-            tiles, bands=band, nodata=np.nan, mask=False if band else None, mosaic=len(tiles) > 1
-        )
-        return _single_band(scene, path).assign_attrs(_joined_style(tiles, band, scene.dtype))
-
-
-def _single_band(array: xr.DataArray, name: str) -> xr.DataArray:
-    y, x = spatial_dims(array)
-    if array.size != array.sizes[y] * array.sizes[x]:
-        raise SeveralBands(f"{name} has several bands; choose the one with the classes, as in FILE:1")
-    return array.squeeze([dim for dim in array.dims if dim not in (y, x)]).transpose(y, x)
-
-
-def _tiles_in(path: str) -> list[str]:
-    """The rasters in a folder, or those that a pattern matches."""
-    if os.path.isfile(path) or "://" in path:  # noqa: PTH113
-        return []
-    names = glob.glob(f"{glob.escape(path)}/*" if os.path.isdir(path) else path)  # noqa: PTH112, PTH207
-    return sorted(name for name in names if Path(name).suffix.lower() in _TILE_ENDINGS)
-
-
-def _check_side_by_side(tiles: list[str]) -> None:
-    """Maps of other years, or with other pixels, would be joined without a sign."""
-    import shapely
-
-    grids = [Raster.open(tile).grid for tile in tiles]
-    first = grids[0]
-    for tile, grid in zip(tiles, grids, strict=True):
-        a, b, col, d, e, row = compose(~first.transform, grid.transform)[:6]
-        errors = [*(np.array([a - 1, b, d, e - 1]) * max(grid.shape)), col - round(col), row - round(row)]
-        if grid.crs != first.crs or np.abs(errors).max() > PIXEL_TOLERANCE:
-            raise GeohmmError(
-                f"{tiles[0]} and {tile} are not tiles of one grid; give one map, "
-                "or join them with gdalwarp -r near"
-            )
-    boxes = shapely.box(*np.transpose([grid.bounds for grid in grids]))
-    for one, other in shapely.STRtree(boxes).query(boxes).T:
-        if one != other and boxes[one].intersection(boxes[other]).area > boxes[one].area / 2:
-            raise GeohmmError(
-                f"{tiles[one]} and {tiles[other]} cover the same ground, so they are not tiles; "
-                "give one map, or a pattern such as 'crops-*.tif'"
-            )
-
-
-def _joined_style(tiles: list[str], band: str | None, dtype: np.dtype) -> dict:
-    styles = [read_style(tile, band) for tile in tiles]
-    if len(tiles) == 1:
-        return styles[0]
-    joined = MapLegend()
-    for tile, style in zip(tiles, styles, strict=True):
-        joined = joined.joined(MapLegend.from_attrs(style), tile)
-    return joined.attrs(dtype)
-
-
 log = logging.getLogger("geohmm")
 
-ORIGIN = "geohmm_origin"  # the map's Dask name and nodata value, as it was opened
-_DESCRIBING = (*OWN_TAGS, ORIGIN, "flag_values", "flag_meanings")
+MapSource = PathLike | xr.DataArray | np.ndarray
+
+CHUNK = 2048
+MAX_VALUES = 4096  # a raster with more distinct values than this is an image, not a map
+ORIGIN = "geohmm_origin"  # the attribute with a map's Dask name and nodata value, as it was opened
+
+_CODE_TYPES = ("uint8", "uint16", "int16", "int32", "uint32", "int64")
+_FLOAT_NODATA = -(2**31)  # the code for the gaps in a map of floats
 # Dask's operations that select or move values and change none.
 _SELECTING = ("where", "astype", "getitem", "setitem", "transpose", "rechunk", "concatenate", "stack")
 
 
-def marked(array: xr.DataArray) -> xr.DataArray:
-    """Record a lazy map's Dask name and nodata value, to tell later what still holds its codes."""
-    array.attrs[ORIGIN] = f"{array.data.name} {array.attrs.get('_FillValue')}"
-    array.encoding["dtype"] = array.dtype  # as for any array that xarray opens; computations drop it
-    return array
-
-
-def without_stale_attrs(array: xr.DataArray) -> xr.DataArray:
-    """`array` without its legend and nodata value if its values are no longer the map's codes."""
-    attrs = array.attrs | own_tags(array.attrs)
-    origin, _, nodata = attrs.get(ORIGIN, "").partition(" ")
-    if "geohmm_legend" not in attrs or _keeps_codes(array, origin, attrs):
-        return array.assign_attrs(attrs)
-    log.info("The array was computed from a map, so that map's class names and nodata value do not apply.")
-    was_set_anew = origin and str(attrs.get("_FillValue")) != nodata
-    stale = _DESCRIBING if was_set_anew else (*_DESCRIBING, "_fillvalue")
-    array = array.copy(deep=False)
-    array.attrs = {name: value for name, value in attrs.items() if str(name).lower() not in stale}
-    return array
-
-
-def _keeps_codes(array: xr.DataArray, origin: str, attrs: dict) -> bool:
-    is_untouched = "dtype" in array.encoding
-    if array.dtype == bool:
-        return False
-    if isinstance(array.data, da.Array) and origin in (sources := array.data.dask.dependencies):
-        if _selects_from(origin, array.data.name, sources):
-            return True
-        # `labels.copy(data=...)` vouches for its data, but `labels += 1` keeps the encoding too.
-        return is_untouched and not hasattr(operator, key_split(array.data.name))
-    return is_untouched or _has_only_the_codes(array, attrs)
-
-
-def _selects_from(origin: str, name: str, sources: dict[str, set[str]]) -> bool:
-    """Whether values can reach the Dask layer `name` from `origin` unchanged."""
-    reached, waiting = {name}, [name]
-    while waiting:
-        if key_split(layer := waiting.pop()).startswith(_SELECTING):
-            waiting += sources[layer] - reached
-            reached |= sources[layer]
-    return origin in reached
-
-
-def _has_only_the_codes(array: xr.DataArray, attrs: dict) -> bool:
-    """An array in memory has no history, so its values decide."""
-    key, found = MapLegend.from_attrs(attrs), pd.unique(array.to_numpy().ravel())
-    values = set(found[~np.isnan(found)].tolist()) - {attrs.get("_FillValue"), key.rejected}
-    classes = set(key.classes or key.names)
-    is_masked = np.isnan(found).any()  # by `where`
-    if (classes and not values <= classes) or (values <= {0, 1} and values != classes and not is_masked):
-        return False
-    if is_masked or values == classes:
-        return True
-    raise GeohmmError(
-        "the array was computed from a map, whose class names and nodata value may no longer hold; "
-        "pass labels.copy(data=array) if they do, or else array.drop_attrs(deep=False)"
-    )
-
-
-MAX_VALUES = 4096  # a raster with more distinct values than this is an image, not a map
-_CODE_TYPES = ("uint8", "uint16", "int16", "int32", "uint32", "int64")
+class SeveralBands(GeohmmError):
+    """The raster is no map, though it may hold probabilities."""
 
 
 @dataclass(frozen=True)
 class LabelMap:
-    """A map as the analyses see it: integer codes (y, x) in blocks of bounded size."""
+    """A map as the analyses see it: integer codes (y, x) in chunks of bounded size."""
 
     codes: da.Array
     grid: Grid
     nodata: int | None
     key: MapLegend
     run: dict[str, Any] | None = None
-    files: tuple[str, ...] = ()  # the local ones that it is read from
+    files: Sequence[str] = ()  # the local ones that it is read from
     declares_gaps: bool = True  # a map of floats has a `nodata` code even if it does not
 
     @classmethod
     def of(cls, source: MapSource, nodata: float | None = None) -> "LabelMap":
-        """`nodata` marks gaps besides the declared value; NaN says that not even a background does."""
-        array = read_map(source)
-        key = MapLegend.from_attrs(array.attrs)
-        given = (
-            _declared_nodata(array),
-            nodata,
-            key.background if nodata is None or np.isfinite(nodata) else None,
-        )
-        gaps = [gap for gap in given if gap is not None and np.isfinite(gap)]
-        codes, fill = _integer_codes(_in_blocks(array.data), gaps)
-        files = tuple(np.atleast_1d(array.attrs.get("source_files", ())).tolist())
-        return cls(
-            codes, Grid.of(array), fill, key.without(gaps), _recorded_run(array.attrs), files, bool(gaps)
-        )
+        """Open a map. `nodata` adds a value that marks gaps, and NaN says that no background does."""
+        array = _read_map(source)
+        attrs = array.attrs
+        key, run = MapLegend.from_attrs(attrs), None
+        declared = _finite(attrs.get("_FillValue"), attrs.get("nodata"), array.coords.get("nodata"))
+        gaps = declared[:1] + _finite(nodata)
+        if nodata is None or np.isfinite(nodata):
+            gaps += key.background
+        codes, fill = _integer_codes(array.data, gaps)
+        with suppress(msgspec.DecodeError):  # in a mosaic of several runs, gdalwarp writes an asterisk
+            run = msgspec.json.decode(attrs.get("geohmm_run", ""), type=dict)
+        files = np.ravel(attrs.get("source_files", ())).tolist()
+        return cls(codes, Grid.of(array), fill, key.without(gaps), run, files, bool(gaps))
 
     @property
     def unclassified(self) -> tuple[int, ...]:
@@ -237,37 +92,28 @@ class LabelMap:
             raise GeohmmError("the map has only control points or RPCs; warp it first, with gdalwarp -r near")
 
     def to_array(self) -> xr.DataArray:
-        array = self.grid.wrap(self.codes, ("y", "x")).rename("labels")
-        array.attrs |= self.key.attrs(self.codes.dtype)
+        """Return the lazy map, with the marks by which `without_stale_attrs` later knows its codes."""
+        dtype = self.codes.dtype
+        attrs = self.key.attrs(dtype)
         if self.nodata is not None:
-            array.attrs["_FillValue"] = self.codes.dtype.type(self.nodata)
+            attrs["_FillValue"] = dtype.type(self.nodata)
         if self.run is not None:
-            array.attrs["geohmm_run"] = public(json.dumps(self.run))
+            attrs["geohmm_run"] = public(json.dumps(self.run))
         if self.files:
-            array.attrs["source_files"] = list(self.files)
-        return marked(array)
+            attrs["source_files"] = list(self.files)
+        attrs[ORIGIN] = f"{self.codes.name} {self.nodata}"
+        array = self.grid.wrap(self.codes).rename("labels").assign_attrs(attrs)
+        array.encoding["dtype"] = dtype  # as for any array that xarray opens; computations drop it
+        return array
 
     def count(self) -> Counter[int]:
-        """Pixels of each value but nodata."""
+        """Count the pixels of each value but nodata."""
         counts: Counter[int] = Counter()
-        blocks = self.codes.map_blocks(count_values, meta=np.empty((0, 0), object))
-        each_chunk(blocks, lambda _slices, found: counts.update(found), "Counting")
+        calls = [()] * self.codes.npartitions
+        visit_chunks(self.codes, count_values, calls, lambda _, found: counts.update(found), "Counting")
         check_value_count(len(counts))
-        counts.pop(self.nodata, None)  # type: ignore[arg-type]
+        del counts[self.nodata]
         return counts
-
-
-def label_array(
-    indices: da.Array, grid: Grid, legend: Legend, *, rejects: bool = False, run: dict[str, Any] | None = None
-) -> xr.DataArray:
-    """The lazy map, in the legend's codes, of class indices 0..K-1 (255 is nodata, 254 rejected)."""
-    dtype, nodata, rejected = choose_codes(legend, rejects)
-    table = np.full(256, nodata, dtype)
-    table[: len(legend)] = legend.values
-    if rejected is not None:
-        table[REJECTED] = rejected
-    codes = indices.map_blocks(look_up, table, meta=np.empty((0, 0), dtype))
-    return LabelMap(codes, grid, nodata, MapLegend.of(legend, rejected), run).to_array()
 
 
 def open_map(source: MapSource, *, nodata: float | None = None) -> xr.DataArray:
@@ -294,15 +140,28 @@ def open_map(source: MapSource, *, nodata: float | None = None) -> xr.DataArray:
     return LabelMap.of(source, nodata).to_array()
 
 
+def label_array(
+    indices: da.Array, grid: Grid, legend: Legend, *, rejects: bool = False, run: dict[str, Any] | None = None
+) -> xr.DataArray:
+    """Return the lazy map, in the legend's codes, of class indices 0..K-1 (255 is nodata, 254 rejected)."""
+    dtype, nodata, rejected = choose_codes(legend, rejects)
+    table = np.full(256, nodata, dtype)
+    table[: len(legend)] = legend.values
+    if rejected is not None:
+        table[REJECTED] = rejected
+    codes = indices.map_blocks(look_up, table, meta=np.empty((0, 0), dtype))
+    return LabelMap(codes, grid, nodata, MapLegend.of(legend, rejected), run).to_array()
+
+
 def choose_codes(legend: Legend, rejects: bool) -> tuple[np.dtype, int, int | None]:
-    """The smallest dtype that holds the classes, with its nodata code and its code for rejected pixels."""
+    """Return the smallest type that holds the classes, with its codes for nodata and for rejected pixels."""
     for name in _CODE_TYPES:
         limits = np.iinfo(name)
         nodata = limits.max if 0 in legend.values else 0
         taken = {nodata, *legend.values}
-        rejected = next(code for code in range(limits.max, limits.min, -1) if code not in taken)
+        rejected = next(code for code in count(limits.max, -1) if code not in taken)
         if limits.min <= min(taken) and max(taken) <= limits.max and nodata not in legend.values:
-            return np.dtype(name), nodata, rejected if rejects else None
+            return limits.dtype, nodata, rejected if rejects else None
     raise GeohmmError(f"class code {max(legend.values, key=abs)} is too large for a map; use smaller codes")
 
 
@@ -311,17 +170,17 @@ def recut(array: da.Array, chunks: Any) -> da.Array:
     return array.rechunk(chunks, method="tasks")
 
 
-def count_values(block: np.ndarray) -> dict[int, int]:
-    """Pixels of each value in a block."""
+def count_values(chunk: np.ndarray) -> dict[int, int]:
+    """Count the pixels of each value in a chunk."""
     # Maps are mostly runs of one value, and counting those is five times as fast as counting pixels.
-    starts, lengths = runs_in(block)
-    values, indices = index_values(block.ravel()[starts])
+    starts, lengths = runs_in(chunk)
+    values, indices = index_values(chunk.ravel()[starts])
     counts = np.bincount(indices, lengths)
     return {int(values[index]): int(counts[index]) for index in np.flatnonzero(counts)}
 
 
 def index_values(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A short table that holds every value of `codes`, and each code's position in it."""
+    """Return a short table that holds every value of `codes`, and each code's position in it."""
     if codes.dtype == np.uint8:
         return np.arange(256), codes
     indices, values = pd.factorize(codes.ravel())
@@ -330,6 +189,7 @@ def index_values(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def check_value_count(count: int) -> None:
+    """Refuse a raster with so many different values that it must be an image."""
     if count > MAX_VALUES:
         raise GeohmmError(
             f"the raster has over {MAX_VALUES} different values, so it is not a label map; segment it first"
@@ -337,55 +197,172 @@ def check_value_count(count: int) -> None:
 
 
 def look_up(indices: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """`table[indices]`. For bytes this is three times as fast as NumPy, which widens every index."""
+    """Return `table[indices]`. For bytes this is three times as fast as NumPy, which widens every index."""
     if table.dtype == indices.dtype == np.uint8:
         return np.frombuffer(bytearray(indices.data).translate(table.data), np.uint8).reshape(indices.shape)
     return table[indices]
 
 
-def _recorded_run(attrs: dict) -> dict[str, Any] | None:
-    """None if there is none, as in a mosaic of several runs, where gdalwarp writes an asterisk."""
-    try:
-        return msgspec.json.decode(attrs.get("geohmm_run", ""), type=dict)
-    except msgspec.DecodeError:
-        return None
-
-
-def _declared_nodata(array: xr.DataArray) -> float | None:
-    for declared in (array.attrs.get("_FillValue"), array.attrs.get("nodata"), array.coords.get("nodata")):
-        if declared is not None and np.isfinite(float(declared)):
-            return float(declared)
-    return None
-
-
-def _in_blocks(data: Any) -> da.Array:
-    if not isinstance(data, da.Array):
-        return da.from_array(data, chunks=BLOCK, name=False)
-    fits = np.prod(data.chunksize) <= 2 * BLOCK**2 and min(map(min, data.chunks)) > 0
-    return data if fits else recut(data, BLOCK)
-
-
-def _integer_codes(data: da.Array, gaps: list[float]) -> tuple[da.Array, int | None]:
-    """The codes, with one nodata value in place of all `gaps`."""
-    data = data.astype("uint8") if data.dtype.kind == "b" else data
-    if data.dtype.kind in "iu":
-        limits = np.iinfo(data.dtype)
-        codes = [int(gap) for gap in dict.fromkeys(gaps) if gap % 1 == 0 and limits.min <= gap <= limits.max]
-        for other in codes[1:]:
-            data = da.where(data == other, data.dtype.type(codes[0]), data)
-        return data, codes[0] if codes else None
-    if data.dtype.kind != "f":
-        raise GeohmmError(f"the map holds {data.dtype} values; give a label map of whole numbers")
-    fill = int(np.iinfo("int32").min)
-    return data.map_blocks(_whole_numbers, gaps, fill, meta=np.empty((0, 0), "int32")), fill
-
-
-def _whole_numbers(block: np.ndarray, gaps: list[float], fill: int) -> np.ndarray:
-    missing = ~np.isfinite(block) | np.isin(block, np.array(gaps, block.dtype))
-    present = np.where(missing, 0, block)
-    if (wrong := (present != np.rint(present)) | (np.abs(present) >= -fill)).any():
+def _read_map(source: MapSource) -> xr.DataArray:
+    """Open a map as it is stored, (y, x), with its legend among its attributes."""
+    if isinstance(source, xr.DataArray | np.ndarray):
+        return _single_band(without_stale_attrs(as_data_array(source)), "the array")
+    if not is_path(source):
         raise GeohmmError(
-            f"the raster holds {present[wrong][0]:g}, which is not a class code; "
+            f"a {type(source).__name__} is not a map; give a path, or labels such as result.labels"
+        )
+    path, band = file_and_band(os.fspath(source))
+    if (of_tiles := re.fullmatch(r"(..+):([^:/\\]+)", path)) and _tiles_in(of_tiles[1]):
+        path, band = of_tiles.groups()
+    if is_zarr(path):
+        array = _single_band(_stored_raster(path, band), path).chunk(CHUNK)
+        return array.assign_attrs(geohmm_tags(array.attrs), source_files=[os.path.abspath(path)])  # noqa: PTH100
+    with closing_after_reads():
+        tiles = _tiles_in(path) or [path]
+        if mosaic := len(tiles) > 1:
+            _check_side_by_side(tiles)
+        # A border of one class is no collar, and another band is no cloud mask.
+        scene = open_scene(tiles, bands=band, nodata=np.nan, mask=False if band else None, mosaic=mosaic)
+        array = _single_band(scene, path)
+        if not mosaic:
+            return array.assign_attrs(read_style(tiles[0], band))
+        key = MapLegend()
+        for tile in tiles:
+            key = key.joined(MapLegend.from_attrs(read_style(tile, band)), tile)
+        return array.assign_attrs(key.attrs())
+
+
+def _stored_raster(path: str, band: str | None) -> xr.DataArray:
+    """Open a Zarr store's raster of this name, or else its only one, or this band of that."""
+    rasters = {name: array for name, array in open_dataset(path).data_vars.items() if array.ndim >= 2}
+    if band in rasters:
+        return rasters[band]
+    if not rasters:
+        raise GeohmmError(f"{path} holds no raster that xarray reads; convert it with gdal_translate")
+    first, *others = rasters.values()
+    if others:
+        raise GeohmmError(f"{path} holds {len(rasters)} rasters; choose one as {path}:{first.name}")
+    return open_scene(first, bands=band, nodata=np.nan, mask=False) if band else first
+
+
+def _single_band(array: xr.DataArray, name: str) -> xr.DataArray:
+    """Return an array as (y, x), unless it has several bands."""
+    dims = spatial_dims(array)
+    others = set(array.dims).difference(dims)
+    if any(array.sizes[dim] != 1 for dim in others):
+        raise SeveralBands(f"{name} has several bands; choose the one with the classes, as in FILE:1")
+    return array.squeeze(others).transpose(*dims)
+
+
+def _tiles_in(path: str) -> list[str]:
+    """List the rasters in a folder, or those that a pattern matches."""
+    if os.path.isfile(path) or "://" in path:  # noqa: PTH113
+        return []
+    names = glob.glob(f"{glob.escape(path)}/*" if os.path.isdir(path) else path)  # noqa: PTH112, PTH207
+    return sorted(name for name in names if ending_of(name) in (*RASTERS, ".gtif", ".img"))
+
+
+def _check_side_by_side(tiles: list[str]) -> None:
+    """Refuse maps of other years, or with other pixels, which would be joined without a sign."""
+    import shapely
+
+    first, outlines = Raster.open(tiles[0]).grid, []
+    for tile in tiles:
+        grid = Raster.open(tile).grid
+        a, b, col, d, e, row = compose(~first.transform, grid.transform)[:6]
+        errors = *np.multiply([a - 1, b, d, e - 1], max(grid.shape)), remainder(col, 1), remainder(row, 1)
+        if grid.crs != first.crs or max(map(abs, errors)) > PIXEL_TOLERANCE:
+            raise GeohmmError(
+                f"{tiles[0]} and {tile} are not tiles of one grid; give one map, "
+                "or join them with gdalwarp -r near"
+            )
+        outlines.append(shapely.box(*grid.bounds))
+    for one, other in shapely.STRtree(outlines).query(outlines).T:
+        if one != other and (outlines[one] & outlines[other]).area > outlines[one].area / 2:
+            raise GeohmmError(
+                f"{tiles[one]} and {tiles[other]} cover the same ground, so they are not tiles; "
+                "give one map, or a pattern such as 'crops-*.tif'"
+            )
+
+
+def _finite(*values: Any) -> list[float]:
+    return [float(value) for value in values if value is not None and np.isfinite(float(value))]
+
+
+def _integer_codes(data: Any, gaps: list[float]) -> tuple[da.Array, int | None]:
+    """Return a map's codes in chunks of bounded size, and the one nodata value that replaces all `gaps`."""
+    if not isinstance(data, da.Array):
+        data = da.from_array(data, chunks=CHUNK, name=False)
+    elif np.prod(data.chunksize) > 2 * CHUNK**2 or 0 in chain(*data.chunks):
+        data = recut(data, CHUNK)
+    if data.dtype.kind == "f":
+        return data.map_blocks(_whole_numbers, gaps, meta=np.empty((0, 0), "int32")), _FLOAT_NODATA
+    if data.dtype == bool:
+        data = data.astype("uint8")
+    if data.dtype.kind not in "iu":
+        raise GeohmmError(f"the map holds {data.dtype} values; give a label map of whole numbers")
+    limits = np.iinfo(data.dtype)
+    codes = [int(gap) for gap in dict.fromkeys(gaps) if gap % 1 == 0 and limits.min <= gap <= limits.max]
+    for other in codes[1:]:
+        data = da.where(data == other, data.dtype.type(codes[0]), data)
+    return data, next(iter(codes), None)
+
+
+def _whole_numbers(chunk: np.ndarray, gaps: list[float]) -> np.ndarray:
+    """Turn floats into codes, and refuse any that is neither a gap nor a whole number."""
+    missing = ~np.isfinite(chunk) | np.isin(chunk, np.array(gaps, chunk.dtype))
+    present = np.where(missing, 0, chunk)
+    if len(wrong := present[(present != np.rint(present)) | (abs(present) >= -_FLOAT_NODATA)]):
+        raise GeohmmError(
+            f"the raster holds {wrong[0]:g}, which is not a class code; "
             "give a label map of whole numbers, or name its gaps with --nodata"
         )
-    return np.where(missing, np.int32(fill), present.astype("int32"))
+    return np.where(missing, _FLOAT_NODATA, present.astype("int32"))
+
+
+def without_stale_attrs(array: xr.DataArray) -> xr.DataArray:
+    """Return `array` without its legend and nodata value, if its values are no longer a map's codes.
+
+    xarray keeps attributes through every operation, so `labels == 3` would call its 1 by the name of class 1.
+    """
+    array = array.assign_attrs(geohmm_tags(array.attrs))
+    attrs = array.attrs
+    origin, _, nodata = attrs.get(ORIGIN, "").partition(" ")
+    if "geohmm_legend" in attrs and not _keeps_codes(array, origin):
+        log.info(
+            "The array was computed from a map, so that map's class names and nodata value do not apply."
+        )
+        stale = [*TAGS, ORIGIN, "flag_values", "flag_meanings"]
+        if not origin or str(attrs.get("_FillValue")) == nodata:  # or else it was set anew
+            stale.append("_fillvalue")
+        array.attrs = {name: value for name, value in attrs.items() if str(name).lower() not in stale}
+    return array
+
+
+def _keeps_codes(array: xr.DataArray, origin: str) -> bool:
+    """Tell whether an array holds the codes of the Dask array `origin`: by its graph, or else its values."""
+    data, is_untouched = array.data, "dtype" in array.encoding
+    if data.dtype == bool:
+        return False
+    if isinstance(data, da.Array) and origin in (sources := data.dask.dependencies):
+        reached = [data.name]  # the layers whose values can reach the array unchanged
+        for layer in reached:
+            if key_split(layer).startswith(_SELECTING):
+                reached += sources[layer].difference(reached)
+        # `labels.copy(data=...)` vouches for its data, but `labels += 1` keeps the encoding too.
+        return origin in reached or (is_untouched and not hasattr(operator, key_split(data.name)))
+    if is_untouched:
+        return True
+    key, found = MapLegend.from_attrs(array.attrs), pd.Series(pd.unique(array.values.ravel()))
+    values = set(found.dropna()) - {array.attrs.get("_FillValue"), key.rejected}
+    classes = set(key.classes or key.names)
+    if classes and values - classes:
+        return False
+    if values == classes or found.hasnans:  # NaN comes from `where`
+        return True
+    if values <= {0, 1}:
+        return False
+    raise GeohmmError(
+        "the array was computed from a map, whose class names and nodata value may no longer hold; "
+        "pass labels.copy(data=array) if they do, or else array.drop_attrs(deep=False)"
+    )

@@ -1,19 +1,18 @@
 """The classes that a raster of probabilities has a band for, with the codes and colours of their map."""
 
 from collections.abc import Iterable, Sequence
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
-from geohmm.io.maps.styles import own_tags
+from geohmm.io.maps.styles import geohmm_tags
 from geohmm.io.names import class_key
 from geohmm.io.raster.array import open_dataset
 from geohmm.io.raster.file import Raster, is_zarr
 from geohmm.io.raster.gdal import is_remote
 from geohmm.io.scene.open import source_files
-from geohmm.legend import Legend, MapLegend, default_colours
+from geohmm.legend import Legend, MapLegend
 
 
 def with_classes(scene: xr.DataArray, source: Any) -> xr.DataArray:
@@ -24,7 +23,9 @@ def with_classes(scene: xr.DataArray, source: Any) -> xr.DataArray:
             tags += [array.attrs for array in open_dataset(path).data_vars.values()]
         elif path is source or (Path(path).suffix.lower() in (".tif", ".tiff") and Path(path).exists()):
             tags.append(Raster.open(path).file.use(lambda dataset: dataset.tags()))
-    return scene.assign_attrs(legends=[*filter(None, (own_tags(one).get("geohmm_classes") for one in tags))])
+    return scene.assign_attrs(
+        legends=[*filter(None, (geohmm_tags(one).get("geohmm_classes") for one in tags))]
+    )
 
 
 def legend_of_bands(names: Sequence[str], texts: Iterable[str]) -> Legend:
@@ -33,7 +34,7 @@ def legend_of_bands(names: Sequence[str], texts: Iterable[str]) -> Legend:
     A class has the first stored code that is still free, or its name if all names are numbers, or else the
     next number.
     """
-    stored = [MapLegend.from_attrs({"geohmm_legend": text}) for text in texts]
+    stored = list(map(MapLegend.decode, texts))
     if all(map(str.isdecimal, names)):
         stored.append(MapLegend({int(name): name for name in names}))
     keys, values = list(map(class_key, names)), [-1] * len(names)
@@ -43,6 +44,6 @@ def legend_of_bands(names: Sequence[str], texts: Iterable[str]) -> Legend:
             if value not in values and class_key(name) in keys:
                 at = keys.index(class_key(name))
                 keys[at], values[at], colours[at] = "", value, legend.colours.get(value)
-    spare = count(max(0, *values) + 1)
-    values = [next(spare) if value < 0 else value for value in values]
-    return Legend(tuple(values), tuple(names), default_colours(names, colours))
+    while -1 in values:
+        values[values.index(-1)] = max(0, *values) + 1
+    return Legend.of(values, names, colours)

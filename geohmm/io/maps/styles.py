@@ -5,76 +5,77 @@ import struct
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, ElementTree, SubElement, fromstring, indent, parse
+from xml.etree.ElementTree import Element, ElementTree, SubElement, fromstring, indent
 
-import numpy as np
 import pandas as pd
 import rasterio
 import rasterio.shutil
 from rasterio.enums import ColorInterp
 from rasterio.io import DatasetReader, MemoryFile
 
-from geohmm.files import PathLike
-from geohmm.io.raster.file import Raster
 from geohmm.io.scene.region import open_band
 from geohmm.io.tables import find_column, to_numbers, xml_text
-from geohmm.legend import REJECTED_NAME, Legend, MapLegend, rgb
+from geohmm.legend import REJECTED_NAME, Legend, MapLegend, rgb, to_hex
 
-OWN_TAGS = ("geohmm_legend", "geohmm_run", "geohmm_classes")
+TAGS = ("geohmm_legend", "geohmm_run", "geohmm_classes")
+
 _HEADERS = {"2": "name", "3": "min", "5": "value"}  # by GDAL's usage of a column
+_MAX_CATEGORY = 65535  # category names are a list that starts at value 0
+# The columns of the attribute table, with GDAL's type (0 integer, 1 real, 2 text) and usage of each.
+_COLUMNS = (
+    ("Value", "0", "5"), ("Count", "1", "1"), ("Class", "2", "2"),
+    ("Red", "0", "6"), ("Green", "0", "7"), ("Blue", "0", "8"),
+)  # fmt: skip
 
 
-def read_style(path: PathLike, band: str | None = None) -> dict[str, Any]:
-    """Attributes for the map at `path`: our own metadata, or else a legend from what GIS tools read."""
-    raster, index = open_band(str(path), band) if band else (Raster.open(path), 1)
-    return raster.file.use(lambda dataset: _style_of(dataset, index))
+def geohmm_tags(tags: Mapping) -> dict[str, str]:
+    """Return geohmm's metadata among tags or attributes. Their names are in upper case in a GeoTIFF."""
+    found = {str(name).lower(): text for name, text in tags.items()}
+    return {name: found[name] for name in TAGS if name in found}
 
 
-def own_tags(tags: Mapping[Any, Any]) -> dict[str, str]:
-    """Our metadata under its own names, which are in upper case in a GeoTIFF."""
-    return {str(name).lower(): value for name, value in tags.items() if str(name).lower() in OWN_TAGS}
+def read_style(path: str, band: str | None) -> dict[str, Any]:
+    """Return a map's attributes: geohmm's metadata, or else a legend from what other GIS tools read."""
+    raster, index = open_band(path, band or "1")
 
+    def read(dataset: DatasetReader) -> dict[str, Any]:
+        if "geohmm_legend" in (tags := geohmm_tags(dataset.tags())):
+            return tags
+        names = _gdal_names(dataset, index) or _esri_names(Path(f"{dataset.name}.vat.dbf"))
+        rejected = next((value for value, name in names.items() if name == REJECTED_NAME), None)
+        colours = {}
+        if dataset.colorinterp[index - 1] == ColorInterp.palette:
+            # Unused entries are black, and a 16-bit palette has 65,536 of them.
+            palette = dataset.colormap(index).items()
+            colours = {value: to_hex(rgba[:3]) for value, rgba in palette if value < 256 or any(rgba[:3])}
+        return MapLegend(names, colours, rejected=rejected).attrs()
 
-def _style_of(dataset: DatasetReader, index: int) -> dict[str, Any]:
-    if "geohmm_legend" in (tags := own_tags(dataset.tags())):
-        return tags
-    names = _gdal_names(dataset, index) or _esri_names(Path(f"{dataset.name}.vat.dbf"))
-    rejected = next((value for value, name in names.items() if name == REJECTED_NAME), None)
-    return MapLegend(names, _palette(dataset, index), rejected=rejected).attrs(
-        np.dtype(dataset.dtypes[index - 1])
-    )
-
-
-def _palette(dataset: DatasetReader, index: int) -> dict[int, str]:
-    if dataset.colorinterp[index - 1] != ColorInterp.palette:
-        return {}
-    entries = dataset.colormap(index).items()
-    # Unused entries are black, and a 16-bit palette has 65,536 of them.
-    return {value: "#" + bytes(rgba[:3]).hex() for value, rgba in entries if value < 256 or any(rgba[:3])}
+    return raster.file.use(read)
 
 
 def _gdal_names(dataset: DatasetReader, index: int) -> dict[int, str]:
-    # rasterio has no call for category names or attribute tables, but a VRT copy spells both out.
+    """Read a band's category names, or else those in its attribute table."""
+    # rasterio has no call for either, but a VRT copy spells both out.
     with MemoryFile(ext=".vrt") as copy:
         rasterio.shutil.copy(dataset, copy.name, driver="VRT")
         band = fromstring(copy.read().decode(errors="replace")).findall("VRTRasterBand")[index - 1]
     categories = {value: item.text for value, item in enumerate(band.iter("Category")) if item.text}
-    table = band.find(".//GDALRasterAttributeTable")
-    return categories or ({} if table is None else _table_names(table))
-
-
-def _table_names(table: Element) -> dict[int, str]:
-    fields = list(table.iter("FieldDefn"))
-    headers = [_HEADERS.get(field.findtext("Usage", ""), field.findtext("Name", "")) for field in fields]
-    rows = pd.DataFrame([[cell.text for cell in row] for row in table.iter("Row")], columns=headers)
-    rows.index = float(table.get("Row0Min", 0)) + rows.index * float(table.get("BinSize", 1))
-    if "Row0Min" in table.attrib and "value" not in headers:
-        rows["value"] = rows.index
-    texts = [header for header, field in zip(headers, fields, strict=True) if field.findtext("Type") == "2"]
-    return _names_in(rows.loc[:, ~rows.columns.duplicated()], texts)
+    if categories or (table := band.find(".//GDALRasterAttributeTable")) is None:
+        return categories
+    rows, texts = pd.DataFrame(), []
+    for at, field in enumerate(table.iter("FieldDefn")):
+        header = _HEADERS.get(field.findtext("Usage", ""), field.findtext("Name", ""))
+        if header not in rows:
+            rows[header] = [row[at].text for row in table.iter("Row")]
+        if field.findtext("Type") == "2":
+            texts.append(header)
+    if (first := table.get("Row0Min")) and "value" not in rows:
+        rows["value"] = float(first) + rows.index * float(table.get("BinSize", 1))
+    return _names_in(rows, texts)
 
 
 def _esri_names(path: Path) -> dict[int, str]:
+    """Read the names in ArcGIS's attribute table, if there is one."""
     if not path.is_file():
         return {}
     import pyogrio
@@ -84,39 +85,36 @@ def _esri_names(path: Path) -> dict[int, str]:
 
 
 def _names_in(table: pd.DataFrame, texts: list[str]) -> dict[int, str]:
-    """Names by value from an attribute table, whose index is the value unless a column is."""
+    """Return names by value from the likeliest column of `texts`. The value is a column, or else the row."""
     value = find_column(table, ("value", "min", "code", "gridcode", "classvalue", "classcode"))
-    texts = [text for text in texts if text != value and not re.search("colou?r|hex", text.lower())]
+    texts = [text for text in texts if text != value and not re.search("(?i)colou?r|hex", text)]
     if not texts:
         return {}
-    name = min(texts, key=lambda text: (text != "name", not re.search("name|class|label", text.lower())))
-    values = to_numbers(table[value]) if value else table.index
-    return {
-        int(at): str(text) for at, text in zip(values, table[name], strict=True) if pd.notna([at, text]).all()
-    }
-
-
-_MAX_CATEGORY = 65535  # category names are a list that starts at value 0
-
-# Name, GDAL field type (0 integer, 1 real, 2 text) and GDAL usage of each column of the attribute table.
-_COLUMNS = (
-    ("Value", 0, 5), ("Count", 1, 1), ("Class", 2, 2), ("Red", 0, 6), ("Green", 0, 7), ("Blue", 0, 8),
-)  # fmt: skip
-_Row = tuple[int | str, ...]
+    if value:
+        table.index = to_numbers(table[value])
+    name = min(texts, key=lambda text: (text != "name", not re.search("(?i)name|class|label", text)))
+    return {int(at): str(text) for at, text in table[name].dropna().items() if pd.notna(at)}
 
 
 def write_sidecars(path: Path, legend: Legend, counts: Mapping[int, int]) -> None:
-    entries = sorted(zip(legend.values, map(xml_text, legend.names), legend.colours, strict=True))
-    rows: list[_Row] = [(value, counts.get(value, 0), name, *rgb(colour)) for value, name, colour in entries]
-    _write_gdal_table(Path(f"{path}.aux.xml"), {value: name for value, name, _ in entries}, rows)
-    _write_xml(path.with_suffix(".qml"), _qgis_style(entries))
+    """Write the files beside a map that give GDAL, QGIS and ArcGIS its class names and colours."""
+    style = Element("qgis", version="3.22", styleCategories="Symbology", creator="geohmm")
+    renderer = SubElement(SubElement(style, "pipe"), "rasterrenderer", type="paletted", band="1", opacity="1")
+    palette, names, rows = SubElement(renderer, "colorPalette"), {}, []
+    for value, name, colour in sorted(legend.entries):
+        name = names[value] = xml_text(name)
+        SubElement(palette, "paletteEntry", value=str(value), label=name, color=colour, alpha="255")
+        rows.append(list(map(str, (value, counts.get(value, 0), name, *rgb(colour)))))
+    _write_xml(path.with_suffix(".qml"), style)
+    _write_gdal_table(Path(f"{path}.aux.xml"), names, rows)
     Path(f"{path}.vat.dbf").write_bytes(_dbase_table(rows))
     Path(f"{path}.vat.cpg").write_text("UTF-8")
 
 
-def _write_gdal_table(path: Path, names: dict[int, str], rows: list[_Row]) -> None:
+def _write_gdal_table(path: Path, names: dict[int, str], rows: list[list[str]]) -> None:
+    """Write the category names and the attribute table as GDAL keeps them."""
     # GDAL has already written this file if the CRS does not fit in GeoTIFF keys.
-    root = parse(path).getroot() if path.exists() else Element("PAMDataset")
+    root = fromstring(path.read_bytes()) if path.exists() else Element("PAMDataset")
     band = SubElement(root, "PAMRasterBand", band="1")
     if names and min(names) >= 0 and max(names) <= _MAX_CATEGORY:
         categories = SubElement(band, "CategoryNames")
@@ -125,22 +123,13 @@ def _write_gdal_table(path: Path, names: dict[int, str], rows: list[_Row]) -> No
     table = SubElement(band, "GDALRasterAttributeTable", tableType="thematic")
     for index, column in enumerate(_COLUMNS):
         definition = SubElement(table, "FieldDefn", index=str(index))
-        for tag, part in zip(("Name", "Type", "Usage"), column, strict=True):
-            SubElement(definition, tag).text = str(part)
+        for tag, text in zip(("Name", "Type", "Usage"), column, strict=True):
+            SubElement(definition, tag).text = text
     for index, row in enumerate(rows):
         element = SubElement(table, "Row", index=str(index))
         for cell in row:
-            SubElement(element, "F").text = str(cell)
+            SubElement(element, "F").text = cell
     _write_xml(path, root)
-
-
-def _qgis_style(entries: list[tuple[int, str, str]]) -> Element:
-    root = Element("qgis", version="3.22", styleCategories="Symbology", creator="geohmm")
-    renderer = SubElement(SubElement(root, "pipe"), "rasterrenderer", type="paletted", band="1", opacity="1")
-    palette = SubElement(renderer, "colorPalette")
-    for value, name, colour in entries:
-        SubElement(palette, "paletteEntry", value=str(value), label=name, color=colour, alpha="255")
-    return root
 
 
 def _write_xml(path: Path, root: Element) -> None:
@@ -148,18 +137,16 @@ def _write_xml(path: Path, root: Element) -> None:
     ElementTree(root).write(path, encoding="utf-8")
 
 
-def _dbase_table(rows: list[_Row]) -> bytes:
-    """A dBASE III table. pyogrio can write one, but importing it takes longer than writing the map."""
-    cells = [[str(cell).encode()[:254].decode(errors="ignore").encode() for cell in row] for row in rows]
-    widths = [max([9, *(len(row[at]) for row in cells)]) for at in range(len(_COLUMNS))]
-    is_text = [kind == 2 for _, kind, _ in _COLUMNS]
-    header = struct.pack("<4BIHH20x", 3, 100, 1, 1, len(rows), 33 + 32 * len(widths), 1 + sum(widths))
-    for (name, _, _), width, text in zip(_COLUMNS, widths, is_text, strict=True):
-        header += struct.pack("<11sc4xB15x", name.encode(), b"C" if text else b"N", width)
-    records = b""
-    for row in cells:
-        fields = zip(row, widths, is_text, strict=True)
-        records += b" " + b"".join(
-            cell.ljust(size) if text else cell.rjust(size) for cell, size, text in fields
-        )
-    return header + b"\r" + records + b"\x1a"
+def _dbase_table(rows: list[list[str]]) -> bytes:
+    """Return a dBASE III table. pyogrio can write one, but importing it takes longer than writing the map."""
+    fields, records, length = b"", [b" " for _ in rows], 1
+    for at, (name, kind, _) in enumerate(_COLUMNS):
+        cells = [row[at].encode()[:254].decode(errors="ignore").encode() for row in rows]
+        width = max([9, *map(len, cells)])
+        letter, pad = (b"C", bytes.ljust) if kind == "2" else (b"N", bytes.rjust)
+        fields += struct.pack("<11sc4xB15x", name.encode(), letter, width)
+        length += width
+        for number, cell in enumerate(cells):
+            records[number] += pad(cell, width)
+    header = struct.pack("<4BIHH20x", 3, 100, 1, 1, len(rows), 33 + len(fields), length)
+    return b"".join([header, fields, b"\r", *records, b"\x1a"])

@@ -32,6 +32,7 @@ from geohmm.io.scene.arrays import as_data_array, declared_nodata
 from geohmm.io.scene.bands import choose, parse_bands
 from geohmm.io.scene.reader import Mask
 from geohmm.io.vector.read import is_vector, name_of, read_features
+from geohmm.window import Window
 
 log = logging.getLogger("geohmm")
 
@@ -143,7 +144,7 @@ class ShapeScreen:
 
         left, top, right, bottom = shapely.bounds(self.shapes).T
         near = (left <= cols.stop) & (right >= cols.start) & (top <= rows.stop) & (bottom >= rows.start)
-        inside = burn(self.shapes[near], np.ones(near.sum(), int), rows, cols, "uint8").view(bool)
+        inside = burn(self.shapes[near], np.ones(near.sum(), int), Window.at(rows, cols), "uint8").view(bool)
         return ~inside if self.keep_inside else inside
 
 
