@@ -1,6 +1,7 @@
 """A rectangle of pixels."""
 
 from collections.abc import Iterator
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,13 @@ class Window(NamedTuple):
             max(self.left, other.left),
             min(self.right, other.right),
         )
+
+    def __or__(self, other: "Window") -> "Window":
+        """Return the smallest window that holds both."""
+        return Window(*map(call, (min, max, min, max), self, other))
+
+    def moved(self, down: int, right: int) -> "Window":
+        return Window(self.top + down, self.bottom + down, self.left + right, self.right + right)
 
     def holds(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         return (rows >= self.top) & (rows < self.bottom) & (cols >= self.left) & (cols < self.right)

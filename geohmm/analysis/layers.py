@@ -7,15 +7,14 @@ import numpy as np
 import xarray as xr
 
 from geohmm.io.maps.open import LabelMap, recut
-from geohmm.io.raster.align import Alignment, clip, describe, footprint, no_overlap
+from geohmm.io.raster.align import Alignment, describe, no_overlap
 from geohmm.training.labels import read_labels
 
 
 def aligned(other: LabelMap, like: LabelMap, name: str) -> LabelMap:
     """`other` on the grid and the blocks of `like`, by nearest neighbour; nodata where it does not reach."""
     if other.grid != like.grid:
-        Alignment.between(other.grid, like.grid, name)
-        if clip(footprint(other.grid, like.grid), like.grid.shape) is None:
+        if Alignment.between(other.grid, like.grid, name).footprint.is_empty:
             raise no_overlap(name, describe(other.grid), like.grid)
         if other.nodata is None:
             other = replace(other, codes=other.codes.astype(np.int64), nodata=-(2**31))

@@ -17,7 +17,7 @@ from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
 from geohmm.io.maps.open import SeveralBands
-from geohmm.io.maps.probabilities import legend_of_bands, with_classes
+from geohmm.io.maps.probabilities import legend_of_bands
 from geohmm.io.names import BLANKS, class_key, name_key
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.bands import listed
@@ -117,13 +117,13 @@ def _evidence(labels: Any, nodata: float | None) -> _Evidence:
     try:
         source = checked_map(labels, nodata)
     except SeveralBands:
-        scene = with_classes(open_scene(labels, nodata=np.nan if nodata is None else nodata), labels)
+        scene = open_scene(labels, nodata=np.nan if nodata is None else nodata)
         names = [str(band) for band in scene["band"].to_numpy()]
-        legend = legend_of_bands(names, scene.attrs["legends"])
+        legend = legend_of_bands(names, scene.attrs.get("legends", ()))
         counter = partial(probability_votes, values=np.array(legend.values))
         vote = partial(count_votes, physical(scene), counter=counter, given=name_of(labels))
         return _Evidence(
-            vote, Grid.of(scene), MapLegend.of(legend), source_files(scene), bool(scene.attrs["legends"])
+            vote, Grid.of(scene), MapLegend.of(legend), source_files(scene), "legends" in scene.attrs
         )
     vote = partial(count_votes, source.codes, counter=map_votes, given=source.nodata)
     return _Evidence(vote, source.grid, source.key, source.files, coded=True)

@@ -22,7 +22,6 @@ from geohmm.engine.scene import Scene, bands_of
 from geohmm.errors import GeohmmError, public_name
 from geohmm.io.legends import read_legend, values_in
 from geohmm.io.maps.open import label_array
-from geohmm.io.maps.probabilities import with_classes
 from geohmm.io.raster.gdal import close_files
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.open import examine_scene, pixel_files, settle_fill
@@ -60,7 +59,7 @@ def open_input(input: Any, settings: Settings, saved: Model | None = None) -> xr
     if settings.source.from_probabilities or (saved and not saved.emission.describes_classes):
         # Such rasters often tag 0 as nodata, but it is a probability unless all classes have it.
         scene = scene.assign_coords(nodata=scene["nodata"].where(scene["nodata"] != 0))
-        return with_classes(scene, input).assign_attrs(_FillValue=math.nan)
+        return scene.assign_attrs(_FillValue=math.nan)
     return scene
 
 

@@ -115,7 +115,7 @@ def joint_legend(
     for scene in sorted(scenes, key=len, reverse=True):
         keys = set(map(class_key, names))
         names += [name for name in _bands(scene) if class_key(name) not in keys]
-        stored += scene.attrs["legends"]
+        stored += scene.attrs.get("legends", ())
     if len(names) > MAX_CLASSES:
         raise GeohmmError(f"the years have {len(names)} classes, over {MAX_CLASSES}; name their bands alike")
     for scene, input in zip(scenes, inputs, strict=True):
@@ -143,7 +143,7 @@ def _bands(scene: xr.DataArray) -> list[str]:
 def _has_names(scene: xr.DataArray) -> bool:
     """Return whether bands have names. Others are called 1, 2, 3, which does not say what class they lack."""
     reader = scene_reader_of(scene.data)
-    described = reader and any(any(getattr(band.opened, "descriptions", ())) for band, _ in reader.sources)
+    described = reader and any(any(getattr(source, "descriptions", ())) for source in reader.sources)
     return bool(described) or list(scene["band"].values) != [str(k + 1) for k in range(len(scene))]
 
 

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from geohmm.files import is_path, name_of
 from geohmm.io.legends import values_by_name, values_in
 from geohmm.io.maps.open import LabelMap
 from geohmm.io.names import name_key
-from geohmm.io.raster.align import clip, footprint
+from geohmm.io.products.granule import Band
+from geohmm.io.raster.align import Alignment, Regridded
 from geohmm.io.raster.array import lazy_array
 from geohmm.io.raster.grid import Grid
-from geohmm.io.scene.region import Overlay
+from geohmm.io.raster.nodata import is_missing
+from geohmm.io.scene.region import open_aligned, read_aligned
 from geohmm.io.vector.fields import check_class_count, clean_labels, label_field, names_by_code, other_seasons
 from geohmm.io.vector.read import is_vector, numbered_features
 from geohmm.kernels.patches import number_patches, run_contacts
@@ -122,14 +125,17 @@ def _recoding(classes: Legend, legend: Legend, source: str) -> pd.Series:
 
 def _from_raster(train: Any, grid: Grid, given: Legend | None, seed: int, source: str) -> Training:
     """Read a label raster, unless its background could be taken for a class."""
-    layer = Overlay.open(train, grid)
+    band, alignment = open_aligned(train, grid)
     key = LabelMap.of(train).key if is_path(train) or isinstance(train, xr.DataArray) else MapLegend()
     listed = given.values if given else ()
     unlabelled = {key.rejected, *key.background.difference(listed)} - {None}
-    covered = Window.at(*clip(footprint(layer.alignment.source, grid), grid.shape))  # type: ignore[misc]
-    runs, counts = _capped(_raster_runs(layer, covered, unlabelled, source), seed, source)
+    runs, counts = _capped(_raster_runs(band, alignment, unlabelled, source), seed, source)
     for code in 0, 255:
-        if counts.get(code, 0) > covered.size / 2 and code not in listed and key.name_of(code) == str(code):
+        if (
+            counts.get(code, 0) > alignment.footprint.size / 2
+            and code not in listed
+            and key.name_of(code) == str(code)
+        ):
             raise GeohmmError(
                 f"{source} is mostly {code}; declare that as its nodata if it means unlabelled, "
                 "or name the classes with --legend"
@@ -142,18 +148,19 @@ def _from_raster(train: Any, grid: Grid, given: Legend | None, seed: int, source
     return _training(runs, counts.rename(recoding), given or classes, source)
 
 
-def _raster_runs(layer: Overlay, covered: Window, unlabelled: set[Any], source: str) -> Iterator[np.ndarray]:
+def _raster_runs(band: Band, alignment: Alignment, unlabelled: set[Any], source: str) -> Iterator[np.ndarray]:
     """Yield batches of a label raster's runs in the window that it covers, without `unlabelled` values."""
     zeros = negatives = np.intp(0)  # NaN counts as negative
+    covered = alignment.footprint
     covered = covered._replace(top=covered.top // CELL * CELL, left=covered.left // CELL * CELL)
     for window in covered.grid_windows(CELL, _BATCH_COLUMNS, (0, covered.left)):
-        values, labelled = layer.read(*(window & covered).slices)
+        values, labelled = read_aligned(band, alignment, window & covered)
         for code in unlabelled:
             labelled &= values != code
         if values.dtype.kind != "u":
             negatives += np.count_nonzero(~(values >= 0))
             labelled &= values >= 0
-        if layer.nodata is None:
+        if band.nodata is None:
             zeros += np.count_nonzero(labelled & (values == 0))
             labelled &= values > 0
         if values.dtype.kind == "f":
@@ -221,28 +228,17 @@ def _training(runs: np.ndarray, counts: pd.Series, legend: Legend, source: str) 
 
 
 def read_labels(source: Any, grid: Grid) -> tuple[Any, float]:
-    """A label raster's values on `grid` as a lazy (y, x) Dask array, and the value of unlabelled pixels."""
-    layer = Overlay.open(source, grid)
-    nodata = layer.nodata or 0
-    fits = layer.dtype.kind == "f" or np.iinfo(layer.dtype).min <= nodata <= np.iinfo(layer.dtype).max
-    reader = _LabelReader(layer, np.dtype(layer.dtype if fits else float), nodata)
-    return lazy_array(reader, f"labels-{tokenize(layer)}")[0], nodata
+    """Return a label raster's values on `grid` as a lazy (y, x) array, and the value of unlabelled pixels."""
+    band, alignment = open_aligned(source, grid)
+    nodata = band.nodata or 0
+    fits = band.dtype.kind == "f" or np.iinfo(band.dtype).min <= nodata <= np.iinfo(band.dtype).max
+    fill = np.array([nodata], band.dtype if fits else float)
+    reader = Regridded(
+        [(partial(_with_gaps_as, fill, band), alignment, fill)], fill.dtype, Window.of((CELL, CELL))
+    )
+    return lazy_array(reader, f"labels-{tokenize(band, alignment)}")[0], nodata
 
 
-@dataclass(frozen=True)
-class _LabelReader:
-    layer: Overlay
-    dtype: np.dtype
-    nodata: float
-    block, slow = Window.of((CELL, CELL)), False
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return (1, *self.layer.alignment.target.shape)
-
-    def split(self, most: int) -> list["_LabelReader"]:
-        return [self]
-
-    def read(self, window: Window) -> np.ndarray:
-        values, present = self.layer.read(*window.slices)
-        return np.where(present, values, self.dtype.type(self.nodata))[None]
+def _with_gaps_as(fill: np.ndarray, band: Band, window: Window) -> np.ndarray:
+    values = band.read(window)
+    return np.where(is_missing(values, None), fill, values)

@@ -25,16 +25,16 @@ def test_each_chunk_is_decoded_once_and_by_itself(tmp_path, monkeypatch, request
         dataset.to_netcdf(tmp_path / "a.nc", engine="h5netcdf", encoding=encoding)
     else:
         dataset.to_zarr(tmp_path / "a.zarr", encoding={"image": {"chunks": chunks}}, consolidated=False)
-    loads, load = Counter(), array.ArrayRaster._load
+    loads, load = Counter(), array.ArrayRaster.decode
 
-    def counted(self, indexes, rows, cols):
-        loads[tuple(indexes), Window.at(rows, cols)] += 1
-        return load(self, indexes, rows, cols)
+    def counted(self, indexes, window):
+        loads[tuple(indexes), window] += 1
+        return load(self, indexes, window)
 
     request.addfinalizer(cache.clear)
-    monkeypatch.setattr(array, "LARGE", 0)
-    monkeypatch.setattr(array.ArrayRaster, "_load", counted)
+    monkeypatch.setattr("geohmm.io.scene.arrays.LARGE_CHUNKS", 0)
+    monkeypatch.setattr(array.ArrayRaster, "decode", counted)
     reader = pixels_of(open_scene(tmp_path / f"a.{suffix}")).reader
-    for box in Window.of((90, 70)).cut(40):
-        np.testing.assert_array_equal(reader.read(*box.slices), values.reshape(12, 90, 70)[:, *box.slices])
+    for window in Window.of((90, 70)).cut(40):
+        np.testing.assert_array_equal(reader.read(window), values.reshape(12, 90, 70)[:, *window.slices])
     assert list(loads.values()) == [1] * np.ceil(np.divide(values.shape, chunks)).prod().astype(int)

@@ -19,12 +19,13 @@ from geohmm.compute.cache import cache
 from geohmm.io.raster import one_strip
 from geohmm.io.raster.file import Raster
 from geohmm.io.raster.gdal import gdal_scope
+from geohmm.window import Window
 
 
 @pytest.fixture(autouse=True)
 def _every_file_is_large(monkeypatch):
     monkeypatch.setattr(one_strip, "LARGE", 0)
-    monkeypatch.setattr(one_strip, "SLAB_BYTES", 2**16)
+    monkeypatch.setattr(one_strip, "BLOCK_BYTES", 2**16)
     yield
     cache.clear()
 
@@ -49,7 +50,7 @@ def test_every_codec_predictor_and_layout(tmp_path, dtype, codec, predictor, lay
     with rasterio.open(path) as file:
         expected = file.read([3, 1])[:, 700:, 5:30]
     assert raster.one_strip
-    np.testing.assert_array_equal(raster.read([3, 1], slice(700, 2100), slice(5, 30)), expected, strict=True)
+    np.testing.assert_array_equal(raster.read([3, 1], Window(700, 2100, 5, 30)), expected, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,7 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, codec):
     written(path := tmp_path / "a.tif", compress=codec)
     os.truncate(path, path.stat().st_size - 5000)
     with pytest.raises(GeohmmError, match=r"a\.tif.*fetch it again"):
-        Raster.open(path).read([1], slice(0, 9), slice(0, 9))
+        Raster.open(path).read([1], Window(0, 9, 0, 9))
 
 
 @pytest.mark.parametrize("place", np.linspace(0.1, 0.99, 20).round(3))
@@ -75,7 +76,7 @@ def test_a_changed_byte_in_a_deflated_strip_is_refused(tmp_path, place):
     content[int(place * len(content))] ^= 1
     path.write_bytes(content)
     with pytest.raises(GeohmmError, match="damaged"):
-        Raster.open(path).read([1], slice(0, 9), slice(0, 9))
+        Raster.open(path).read([1], Window(0, 9, 0, 9))
 
 
 def by_hand(path, values, code, predictor, order, planar, sparse):
@@ -128,4 +129,4 @@ def test_any_tags_give_what_gdal_gives(tmp_path_factory, dtype, **tags):
         np.testing.assert_array_equal(expected, values)
     raster = Raster.open(path)
     assert bool(raster.one_strip) == (tags["code"] != 1 and not tags["sparse"])
-    np.testing.assert_array_equal(raster.read([1, 2], slice(0, 2010), slice(0, 5)), expected, strict=True)
+    np.testing.assert_array_equal(raster.read([1, 2], Window(0, 2010, 0, 5)), expected, strict=True)

@@ -285,9 +285,9 @@ def test_reads_follow_the_blocks_of_the_file_behind_a_vrt_or_an_aoi(
     source = reading.Source(pixels_of(open_scene(path, aoi=aoi, nodata=0)), 256)
     decoded, found, read = Counter(), {}, Raster.read
 
-    def counting(raster, indexes, down, across, out=None):
-        decoded.update(Window.at(down, across).grid_windows(rows, cols))
-        return read(raster, indexes, down, across, out)
+    def counting(raster, indexes, window, out=None):
+        decoded.update(window.grid_windows(rows, cols))
+        return read(raster, indexes, window, out)
 
     monkeypatch.setattr(Raster, "read", counting)
     found |= zip(chunks := source.extent.cut(256), source.map(call, chunks, halo=HALO), strict=True)
@@ -304,7 +304,7 @@ def test_slow_blocks_of_a_coarser_band_are_decoded_once(tmp_path, monkeypatch):
         paths.append(tmp_path / f"{name}.jp2")
         options = {"reversible": True, "quality": 100, "blockxsize": side, "blockysize": side}
         rasterio.shutil.copy(plain, paths[-1], "JP2OpenJPEG", **options)
-    source, decoded, decode = reading.Source(pixels_of(open_scene(paths)), 512), Counter(), Raster._decoded
+    source, decoded, decode = reading.Source(pixels_of(open_scene(paths)), 512), Counter(), Raster.decode
 
     def counted(self, indexes, box, out=None):
         decoded[self.grid.shape] += sum(
@@ -313,7 +313,7 @@ def test_slow_blocks_of_a_coarser_band_are_decoded_once(tmp_path, monkeypatch):
         return decode(self, indexes, box, out)
 
     cache.clear()
-    monkeypatch.setattr(Raster, "_decoded", counted)
+    monkeypatch.setattr(Raster, "decode", counted)
     found, expected = {}, np.concatenate([fine, coarse.repeat(2, 1).repeat(2, 2)])
     found |= zip(chunks := source.extent.cut(512), source.map(call, chunks), strict=True)
     assert all(np.array_equal(values, expected[:, *box.slices]) for box, values in found.items())

@@ -14,6 +14,7 @@ import xarray as xr
 from geohmm import GeohmmError, open_scene
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.open import pixels_of, source_files
+from geohmm.window import Window
 from tests.io.made import NORTH, UTM, WEST, at, described, gaps, noise, physical, write
 
 GRID = Grid((40, 50), rasterio.CRS.from_string(UTM), at())
@@ -32,7 +33,7 @@ def test_netcdf_tiles_make_a_mosaic_of_their_dates_with_north_up(tmp_path):
     scene = open_scene(tmp_path, mosaic=True)
     assert Grid.of(scene) == GRID and scene["acquisition"].values.tolist() == [1, 2, 3]
     reader = pickle.loads(pickle.dumps(pixels_of(scene).reader))
-    np.testing.assert_array_equal(reader.read(slice(5, 40), slice(20, 45)), values[:, 5:, 20:45])
+    np.testing.assert_array_equal(reader.read(Window(5, 40, 20, 45)), values[:, 5:, 20:45])
 
 
 @pytest.mark.parametrize("engine", ["scipy", "h5netcdf"])
@@ -68,7 +69,7 @@ def test_stackstac_s_corners_and_centres(inset):
     attrs = {"crs": UTM.lower(), "transform": at(), "scale_factor": 0.5}
     array = xr.DataArray(values, coords, ("time", "band", "y", "x"), attrs=attrs).chunk()
     scene = open_scene(array[..., 3:, 4:])
-    assert Grid.of(scene) == GRID.window(slice(3, 40), slice(4, 50))
+    assert Grid.of(scene) == GRID.window(Window(3, 40, 4, 50))
     np.testing.assert_array_equal(physical(scene), np.where(HOLE, np.nan, noise(2) / 2)[:, 3:, 4:])
 
 
@@ -123,9 +124,7 @@ def test_source_files_hold_all_that_is_read(tmp_path):
 def test_a_reader_splits_between_its_files(tmp_path):
     values = noise(6)
     paths = [write(tmp_path / f"{day}.tif", values[2 * n : 2 * n + 2]) for n, day in enumerate("abc")]
-    parts = [
-        reader.read(slice(0, 40), slice(0, 50)) for reader in pixels_of(open_scene(paths)).reader.split(3)
-    ]
+    parts = [reader.read(Window(0, 40, 0, 50)) for reader in pixels_of(open_scene(paths)).reader.split(3)]
     assert list(map(len, parts)) == [4, 2]
     np.testing.assert_array_equal(np.concatenate(parts), values)
 

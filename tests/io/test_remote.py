@@ -17,9 +17,9 @@ from shapely import box
 
 from geohmm import GeohmmError, areas, open_scene
 from geohmm.io.raster.file import Raster
-from geohmm.io.raster.gdal import GdalSettings
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.open import pixels_of
+from geohmm.window import Window
 from tests.io.made import NORTH, UTM, WEST, at, landsat, noise, write
 
 VALUES = noise(3, (256, 256))
@@ -51,7 +51,7 @@ def quick_and_direct(monkeypatch):
 def test_passing_errors_do_not_change_the_values(served, behaviour, gdal_retries):
     with rasterio.Env(GDAL_HTTP_MAX_RETRY=gdal_retries):
         reader = pixels_of(open_scene(f"{served[0]}/{behaviour}/scene.tif")).reader
-    strips = [reader.read(slice(top, top + 64), slice(0, 256)) for top in range(0, 256, 64)]
+    strips = [reader.read(Window(top, top + 64, 0, 256)) for top in range(0, 256, 64)]
     np.testing.assert_array_equal(np.concatenate(strips, axis=1), VALUES)
 
 
@@ -90,13 +90,15 @@ def test_a_mask_file_beside_a_remote_raster_is_read(served):
     np.testing.assert_array_equal(scene.where(scene != scene.nodata)[0].notnull(), valid)
 
 
-def test_settings_that_name_this_machine_apply_here_and_do_not_travel(monkeypatch):
+def test_settings_that_name_this_machine_apply_here_and_do_not_travel(monkeypatch, tmp_path):
     monkeypatch.setenv("GDAL_CURL_CA_BUNDLE", "certs.pem")
     local = {"GDAL_HTTP_PROXY": "localhost:3128", "GDAL_PAM_PROXY_DIR": "pam", "CPL_ANY": "/home/me/a"}
     with rasterio.Env(GDAL_HTTP_TIMEOUT=9, CPL_VSIL_CURL_NON_CACHED="/vsis3/a", **local):
-        here = GdalSettings.current()
-    there = pickle.loads(pickle.dumps(here)).options(remote=True)
-    assert here.options(remote=True).keys() - there.keys() >= {"GDAL_CURL_CA_BUNDLE", *local}
+        file = Raster.open(write(tmp_path / "a.tif", noise())).file
+    here, there = (
+        one.use(lambda _: rasterio.env.getenv()) for one in (file, pickle.loads(pickle.dumps(file)))
+    )
+    assert here.keys() - there.keys() >= {"GDAL_CURL_CA_BUNDLE", *local}
     assert (there["GDAL_HTTP_TIMEOUT"], there["CPL_VSIL_CURL_NON_CACHED"]) == (9, "/vsis3/a")
 
 
@@ -158,7 +160,7 @@ def test_netcdf_keeps_its_dates(served, kind, names):
         # Not by DataTree, whose older releases give the group a time dimension of its own.
         xr.Dataset(coords={"time": days}).to_netcdf(path, engine="h5netcdf")
         cube.drop_dims("time").to_netcdf(path, "a", group="data", engine="h5netcdf")
-        with h5netcdf.GdalFile(path, "a") as file:
+        with h5netcdf.File(path, "a") as file:
             for name in names:
                 file.create_variable(f"/data/{name}", cube[name].dims, data=cube[name].values)
     else:
@@ -176,7 +178,7 @@ def test_netcdf_keeps_its_dates(served, kind, names):
 def test_netcdf_takes_no_dates_from_another_dimension_called_time(tmp_path):
     path, days = tmp_path / "a.nc", np.array(["2024-02-01", "2024-03-15"], "M8[s]")
     xr.Dataset(coords={"time": days}).to_netcdf(path, engine="h5netcdf")
-    with h5netcdf.GdalFile(path, "a") as file:
+    with h5netcdf.File(path, "a") as file:
         file.create_group("data").dimensions = {"time": 2, "y": 40, "x": 50}
         file.create_variable("/data/ndvi", ("time", "y", "x"), data=noise(2))
     assert open_scene(path)["time"].isnull().all()

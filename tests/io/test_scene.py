@@ -17,6 +17,7 @@ from rasterio.warp import Resampling, reproject, transform_bounds
 from geohmm import GeohmmError, info, open_scene
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.open import pixels_of, source_files
+from geohmm.window import Window
 from tests.io.made import GEOREFERENCING, NORTH, UTM, WEST, at, gaps, noise, physical, write
 
 HOLE = np.zeros((40, 50), bool)
@@ -63,9 +64,7 @@ def test_scale_offset_and_descriptions(plain):
 def test_the_reader_belongs_to_the_untouched_array_only(plain):
     scene = open_scene(plain)
     picked = open_scene(open_scene(scene), bands=["3", "1"])
-    np.testing.assert_array_equal(
-        pixels_of(picked).reader.read(slice(3, 9), slice(0, 50)), noise()[[2, 0], 3:9]
-    )
+    np.testing.assert_array_equal(pixels_of(picked).reader.read(Window(3, 9, 0, 50)), noise()[[2, 0], 3:9])
     for changed in (scene[:, 1:], scene + 1, scene.where(scene > 9), scene.compute()):
         assert pixels_of(open_scene(changed)).reader is None
     assert source_files(open_scene(scene[:, 1:])) == [str(plain)]
@@ -90,7 +89,7 @@ def test_the_reader_is_small_and_shared_by_threads(tmp_path):
     assert reader.block.shape == (32, 32)
     assert len(pickle.dumps(reader)) < 5000
     with ThreadPoolExecutor(8) as pool:
-        strips = pool.map(lambda top: reader.read(slice(top, top + 4), slice(0, 256)), range(0, 256, 4))
+        strips = pool.map(lambda top: reader.read(Window(top, top + 4, 0, 256)), range(0, 256, 4))
     np.testing.assert_array_equal(np.concatenate(list(strips), axis=1), values)
 
 

@@ -15,6 +15,7 @@ from geohmm import GeohmmError, open_scene
 from geohmm.io.legends import read_legend
 from geohmm.io.raster.grid import Grid
 from geohmm.training.labels import read_labels, read_training
+from geohmm.window import Window
 from tests.io.made import GEOREFERENCING, NORTH, SAVED_AS, UTM, WEST, at, noise, write
 from tests.outputs.maps import as_map
 
@@ -197,7 +198,7 @@ def test_points_find_their_pixel_without_a_transform(tmp_path, kind, point):
     ("train", "message"),
     [
         (features((box(100, 110, 0, 10), 1)), "y 6396700 to 6397000.*y 6398800 to 6400000"),
-        (GRID.window(slice(50, 60), slice(0, 5)).wrap(np.ones((10, 5))), "does not overlap"),
+        (GRID.window(Window(50, 60, 0, 5)).wrap(np.ones((10, 5))), "does not overlap"),
         (np.zeros((40, 50), int), "labels no pixel"),
         (np.full((40, 50), 0.5), "whole numbers"),
         (np.full((40, 50), 70_000), "codes from 0 to"),

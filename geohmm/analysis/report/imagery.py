@@ -13,7 +13,7 @@ from geohmm.analysis.layers import scaled
 from geohmm.engine.sample import even_ranks
 from geohmm.errors import GeohmmError
 from geohmm.indices import INDICES
-from geohmm.io.raster.align import Alignment, clip, footprint
+from geohmm.io.raster.align import Alignment, footprint
 from geohmm.io.raster.grid import Grid, compose
 from geohmm.io.reader import ReadWindow
 from geohmm.io.scene.open import examine_scene, pixels_of
@@ -115,14 +115,13 @@ class Imagery:
         Alignment.between(own, grid, "the image")
         if not (own.has_transform and grid.has_transform):
             own = grid = Grid(grid.shape, None, Affine.scale(2))
-        if (window := clip(footprint(grid, own), own.shape)) is None:
+        if (part := footprint(grid, own) & own.extent).is_empty:
             raise GeohmmError("the image does not overlap the map; give the image that was mapped")
-        part = Window.at(*window)
         own_step = max(round(step * np.sqrt(part.size / np.prod(grid.shape))), 1)
         tiles = [tile & part for tile in part.grid_windows(TILE, TILE)]
         ranks = even_ranks(len(tiles), np.zeros(1))[0]
         wanted = max(most_values / (len(scene) * TILE**2), 1)
-        small = _thinned_grid(own.window(*part.slices), own_step)
+        small = _thinned_grid(own.window(part), own_step)
         values = np.full((len(scene), *small.shape), np.nan, np.float32)
         coding = [scene[name].to_numpy()[:, None, None] for name in ("scale", "offset", "nodata")]
 
@@ -134,12 +133,10 @@ class Imagery:
             top, left = (-(-span.start // own_step) for span in tile.within(part).slices)
             values[:, top : top + stored.shape[1], left : left + stored.shape[2]] = scaled(stored, *coding)
         target = _thinned_grid(grid, step)
-        found = Alignment.between(small, target, "the image").read(
-            lambda rows, cols: values[:, rows, cols], *Window.of(target.shape).slices
+        moved, _ = Alignment.between(small, target, "the image").read(
+            lambda window: values[:, *window.slices], target.extent, np.full(len(scene), np.nan, np.float32)
         )
-        moved, outside = found or (np.zeros((len(scene), *target.shape), np.float32), True)
         coords = {name: scene[name].variable for name in ("band", "variable", "time", "acquisition")}
-        moved = moved if outside is None else np.where(outside, np.nan, moved)
         return xr.DataArray(moved, coords, ("band", "y", "x"))
 
 

@@ -1,31 +1,9 @@
 """The classes that a raster of probabilities has a band for, with the codes and colours of their map."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any
 
-import xarray as xr
-
-from geohmm.io.maps.styles import geohmm_tags
 from geohmm.io.names import class_key
-from geohmm.io.raster.array import open_dataset
-from geohmm.io.raster.file import Raster, is_zarr
-from geohmm.io.raster.gdal import is_remote
-from geohmm.io.scene.open import source_files
 from geohmm.legend import Legend, MapLegend
-
-
-def with_classes(scene: xr.DataArray, source: Any) -> xr.DataArray:
-    """Give a scene the legends that geohmm stored with the probabilities that it was opened from."""
-    tags = [getattr(source, "attrs", {})]
-    for path in [source] if isinstance(source, str) and is_remote(source) else source_files(scene):
-        if is_zarr(path):
-            tags += [array.attrs for array in open_dataset(path).data_vars.values()]
-        elif path is source or (Path(path).suffix.lower() in (".tif", ".tiff") and Path(path).exists()):
-            tags.append(Raster.open(path).file.use(lambda dataset: dataset.tags()))
-    return scene.assign_attrs(
-        legends=[*filter(None, (geohmm_tags(one).get("geohmm_classes") for one in tags))]
-    )
 
 
 def legend_of_bands(names: Sequence[str], texts: Iterable[str]) -> Legend:

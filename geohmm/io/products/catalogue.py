@@ -15,11 +15,12 @@ from geohmm.io.products.scaling import (
     landsat_toa,
     sentinel2_scalings,
 )
+from geohmm.io.raster.fetch import file_name
 
 DEFAULT_BANDS = ("blue", "green", "red", "nir", "swir1", "swir2")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Product:
     """A download, known by its file names, or with no `files` an export, known by its bands' names."""
 
@@ -34,8 +35,8 @@ class Product:
     in_order: bool = False  # an export whose bands have no names holds them in this order
     may_be_raised: bool = False  # its values may hold Sentinel-2's offset of 1000
 
-    def match(self, filename: str) -> re.Match[str] | None:
-        return re.fullmatch(self.files, filename, re.IGNORECASE)
+    def match(self, path: str) -> re.Match[str] | None:
+        return re.fullmatch(self.files, file_name(path), re.IGNORECASE)
 
 
 def _bands(table: str, prefix: str = "") -> dict[str, str]:

@@ -1,36 +1,46 @@
 """A granule is one place on one date: the bands of a product, a raster or an array, with their masks."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import groupby
+from pathlib import PurePosixPath
+from typing import Any
 
+import dask.array as da
 import numpy as np
 
+from geohmm.io.products.catalogue import Product
 from geohmm.io.products.quality_layers import Flags
 from geohmm.io.raster.array import ArrayRaster
-from geohmm.io.raster.file import Raster
+from geohmm.io.raster.file import BandSource, Raster
 from geohmm.io.raster.grid import Grid
+from geohmm.window import Window
 
 TIMELESS = 0  # the `step` of a layer such as a DEM
 
 
-class Naming(NamedTuple):
-    """What a band answers to. `name` is its variable, the same on every date, or empty while it has none."""
+@dataclass(frozen=True, eq=False)
+class Naming:
+    """What a band answers to in the option `bands`."""
 
     name: str
+    _: KW_ONLY
     aliases: tuple[str, ...] = ()
     number: int | None = None
-    default: bool = True
+    default: bool = True  # it is used unless the option says otherwise
 
 
-@dataclass(frozen=True)
-class Band:
-    """One band of a file or array. Physical value = stored value * scale + offset."""
+@dataclass(frozen=True, eq=False)
+class Band(Naming):
+    """One band of a file or array: imagery, or with `flags` a mask.
 
-    naming: Naming
-    raster: Raster | ArrayRaster | str  # a product's files are opened once their bands are chosen
+    Its `name` is its variable, the same on every date, or empty while it has none.
+    Physical value = stored value * scale + offset.
+    """
+
+    raster: BandSource | str  # a product's files are opened once their bands are chosen
     index: int = 1
     scale: float = 1.0
     offset: float = 0.0
@@ -39,53 +49,52 @@ class Band:
     valid: tuple[float, float] | None = None  # stored values outside this range mean "no data" too
     suspect: tuple[float, ...] = ()  # undeclared values that cannot be ground
     ceiling: int | None = None  # greater values are read as this, which frees one to mark gaps
+    flags: Flags | None = None  # which of its values mark gaps in other bands
 
     @property
-    def opened(self) -> Raster | ArrayRaster:
+    def opened(self) -> BandSource:
         return Raster.open(self.raster) if isinstance(self.raster, str) else self.raster
 
     @property
-    def dtype(self) -> str:
-        return self.opened.dtypes[self.index - 1]
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.opened.dtypes[self.index - 1])
+
+    @property
+    def nodata(self) -> float | None:
+        """The value that its file declares."""
+        return self.opened.nodata[self.index - 1]
+
+    @property
+    def is_unscaled(self) -> bool:
+        """Whether it holds whole numbers in unknown units."""
+        return self.scale == 1 and self.dtype.kind != "f"
+
+    @property
+    def is_outline(self) -> bool:
+        """Whether a mask is an alpha band or the file's own, and no quality layer.
+
+        It then marks every gap.
+        """
+        return not self.name
 
     def called(self, name: str, *aliases: str) -> "Band":
-        """The band under a new name. It still answers to the old one."""
-        known = dict.fromkeys((self.naming.name, *aliases, *self.naming.aliases))
-        return self.with_naming(name=name, aliases=tuple(filter(None, known)))
+        """Return the band under a new name. It still answers to the old one."""
+        known = dict.fromkeys((self.name, *aliases, *self.aliases))
+        return replace(self, name=name, aliases=tuple(filter(None, known)))
 
-    def with_naming(self, **changes: Any) -> "Band":
-        return replace(self, naming=self.naming._replace(**changes))
-
-
-@dataclass(frozen=True)
-class FlagBand:
-    """A band of flags, or with no `index` the file's own mask."""
-
-    raster: Raster | ArrayRaster | str
-    index: int | None
-    flags: Flags
-    name: str = ""  # of the quality layer
-    is_outline: bool = False  # an alpha band or the file's mask, which marks every gap and no cloud
-
-    @property
-    def opened(self) -> Raster | ArrayRaster:
-        return Raster.open(self.raster) if isinstance(self.raster, str) else self.raster
-
-    def read(self, rows: slice, cols: slice) -> np.ndarray:
-        """True at gaps."""
-        source = self.opened
-        if self.index is None:
-            assert isinstance(source, Raster)
-            return self.flags.flagged(source.read_mask(rows, cols))
-        return self.flags.flagged(source.read([self.index], rows, cols)[0])
+    def read(self, window: Window) -> np.ndarray:
+        """Read stored values (1, y, x) on the band's own grid."""
+        return self.opened.read([self.index], window)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Granule:
+    """Bands that share a place, a date and masks. Like a band it equals only itself, so it can be a key."""
+
     name: str  # its path, or what messages call it
     bands: tuple[Band, ...]
-    flags: tuple[FlagBand, ...] = ()
-    product: str | None = None
+    masks: tuple[Band, ...] = ()
+    product: Product | None = None
     date: str | None = None  # YYYY-MM-DD
     files: tuple[str, ...] = ()  # all of a product's, used or not: no output may replace them
     tile: bool = False  # it is joined to the others of its date without being asked
@@ -101,15 +110,46 @@ class Granule:
     @cached_property
     def variables(self) -> tuple[str, ...]:
         """The names of its default bands."""
-        return tuple(band.naming.name for band in self.bands if band.naming.default)
+        return tuple(band.name for band in self.bands if band.default)
+
+    @cached_property
+    def stem(self) -> str:
+        """Its file's name without the suffix, or the name of its variable in a container."""
+        return PurePosixPath(self.name.rpartition(":")[2] if '":' in self.name else self.name).stem
+
+    @property
+    def when(self) -> tuple[str | None, int | None]:
+        return self.date, self.step
+
+    @property
+    def is_timeless(self) -> bool:
+        return self.step == TIMELESS
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether reading it would compute a Dask array of the user's."""
+        return any(getattr(band.raster, "is_lazy", False) for band in self.bands)
+
+    def with_bands(self, bands: Iterable[Band], **changes: Any) -> "Granule":
+        return replace(self, bands=tuple(bands), **changes)
 
 
 def numbered_bands(bands: Iterable[Band]) -> tuple[Band, ...]:
-    return tuple(band.with_naming(number=n) for n, band in enumerate(bands, 1))
+    return tuple(replace(band, number=n) for n, band in enumerate(bands, 1))
+
+
+def read_samples(bands: Sequence[Band], windows: Sequence[Window]) -> list[np.ndarray]:
+    """Read stored values (band, y, x) of each window. Dask arrays take one computation for them all."""
+    parts = []
+    for source, group in groupby(bands, lambda band: band.opened):
+        indexes = [band.index for band in group]
+        read = source.select if isinstance(source, ArrayRaster) and source.is_chunked else source.read
+        parts.append([read(indexes, window) for window in windows])
+    return [np.concatenate(layers) for layers in zip(*da.compute(*parts), strict=True)]
 
 
 def iso_date(digits: str) -> str | None:
-    """The date that a year with its day, or with month and day, stands for."""
+    """Return the date that a year with its day, or with month and day, stands for."""
     try:
         return datetime.strptime(digits, "%Y%j" if len(digits) == 7 else "%Y%m%d").date().isoformat()
     except ValueError:

@@ -10,8 +10,9 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
+from itertools import chain
 from typing import Any
 from xml.etree import ElementTree
 
@@ -23,6 +24,7 @@ from geohmm.io.raster.file import Raster
 
 log = logging.getLogger("geohmm")
 
+Item = dict[str, Any]  # a STAC item or a part of one
 Scaling = tuple[float, float]
 UNSCALED = (1.0, 0.0)
 
@@ -34,7 +36,7 @@ class Delivery:
     name: str
     identifier: str
     files: Sequence[str]
-    item: Mapping[str, Any] | None = None
+    item: Item = field(default_factory=dict)
 
     def named(self, pattern: str) -> list[str]:
         return [path for path in self.files if re.fullmatch(pattern, file_name(path), re.IGNORECASE)]
@@ -52,13 +54,13 @@ _SOLAR_IRRADIANCE = {
 
 
 def full_range(_delivery: Delivery, paths: Mapping[str, str]) -> dict[str, Scaling]:
-    """Copernicus Browser writes reflectance as floats, or stretches 0 to 1 over an integer type."""
+    """Scale Copernicus Browser's bands, which are floats or stretch 0 to 1 over an integer type."""
     dtypes = {code: np.dtype(Raster.open(path).dtypes[0]) for code, path in paths.items()}
     return {code: (1 / np.iinfo(dtype).max, 0.0) for code, dtype in dtypes.items() if dtype.kind == "u"}
 
 
-def stac_scalings(asset: Mapping[str, Any]) -> list[Scaling | None]:
-    """One for each band of an asset. STAC 1.0 has `raster:bands`; 1.1 has `bands`, or asset fields."""
+def stac_scalings(asset: Item) -> list[Scaling | None]:
+    """Return a scaling for each band of an asset. STAC 1.0 has `raster:bands`; 1.1 has `bands`, or fields."""
     scalings = []
     for band in asset.get("raster:bands") or asset.get("bands") or [{}]:
         scale, offset = (
@@ -70,7 +72,7 @@ def stac_scalings(asset: Mapping[str, Any]) -> list[Scaling | None]:
 
 
 def landsat_toa(delivery: Delivery, paths: Mapping[str, str]) -> dict[str, Scaling]:
-    """Top-of-atmosphere reflectance, corrected for the sun's height; radiance for a thermal band."""
+    """Scale to top-of-atmosphere reflectance, corrected for the sun's height; a thermal band to radiance."""
     found = delivery.named(rf"{delivery.identifier}_MTL\.(txt|xml|json)")
     if not found:
         log.warning("%s has no MTL file, so its values stay digital numbers.", delivery.name)
@@ -85,19 +87,18 @@ def landsat_toa(delivery: Delivery, paths: Mapping[str, str]) -> dict[str, Scali
 
 
 def _toa_scaling(fields: dict[str, str], band: str, identifier: str) -> Scaling:
-    irradiance = _SOLAR_IRRADIANCE.get(identifier[:3].upper(), {}).get(band)
     sun = math.sin(math.radians(float(fields["SUN_ELEVATION"])))
+    if sun <= 0:  # a night scene
+        sun = 1
+    quantity, factor = "RADIANCE", 1.0
     if f"REFLECTANCE_MULT_BAND_{band}" in fields:
-        quantity, factor = "REFLECTANCE", 1.0
-    elif irradiance:
+        quantity, factor = "REFLECTANCE", 1 / sun
+    elif irradiance := _SOLAR_IRRADIANCE.get(identifier[:3].upper(), {}).get(band):
         day = date.fromisoformat(fields["DATE_ACQUIRED"]).timetuple().tm_yday
         distance = 1 - 0.01672 * math.cos(2 * math.pi * (day - 4) / 365.25)  # to the sun, in AU
-        quantity, factor = "RADIANCE", math.pi * distance**2 / irradiance
-    else:
-        quantity, factor, sun = "RADIANCE", 1.0, 1.0
-    scale, offset = (float(fields[f"{quantity}_{part}_BAND_{band}"]) for part in ("MULT", "ADD"))
-    factor /= sun if sun > 0 else 1  # a night scene
-    return scale * factor, offset * factor
+        factor = math.pi * distance**2 / irradiance / sun
+    scale, offset = (float(fields[f"{quantity}_{part}_BAND_{band}"]) * factor for part in ("MULT", "ADD"))
+    return scale, offset
 
 
 SENTINEL2_SCALE = 1e-4
@@ -105,48 +106,44 @@ RAISED = -0.1  # the offset of values that hold the 1000
 UNDECLARED = (SENTINEL2_SCALE, math.nan)
 
 _BAND_IDS = "B01 B02 B03 B04 B05 B06 B07 B08 B8A B09 B10 B11 B12".split()  # noqa: SIM905
-_FIRST_RAISED_BASELINE = 400
+_FIRST_RAISED_BASELINE = "04"
 _BASELINE_FIELDS = ("s2:processing_baseline", "processing:version")
 
 
 def sentinel2_scalings(delivery: Delivery, paths: Mapping[str, str]) -> dict[str, Scaling]:
-    """By the STAC item, the product's XML or the baseline, whichever is the first to say."""
+    """Take the scalings from the STAC item, or else the product's XML, or else the baseline."""
     item = delivery.item or next(_items_beside(delivery, paths), {})
-    found = _from_item(item, paths) or _from_product_xml(delivery)
-    if found:
-        return {code: found.get(code, next(iter(found.values()))) for code in paths}
-    return dict.fromkeys(paths, _from_baseline(delivery, item))
+    if applied := asset_scalings(item, {})[0]:
+        return dict.fromkeys(paths, applied)
+    found = {
+        code[0]: scaling
+        for asset in item.get("assets", {}).values()
+        if (code := re.search(r"B\d[\dA](?=(_\d0m)?$)", _stem(asset["href"])))
+        and (scaling := stac_scalings(asset)[0])
+    } or _from_product_xml(delivery)
+    usual = next(iter(found.values()), None) or _from_baseline(delivery, item)
+    return {code: found.get(code, usual) for code in paths}
 
 
 def is_as_delivered(scale: float, offset: float) -> bool:
-    """Whether a scaling is ESA's, with or without the offset, rather than a user's own."""
+    """Return whether a scaling is ESA's, with or without the offset, rather than a user's."""
     return bool(np.isclose(scale, SENTINEL2_SCALE) and np.isclose(np.nan_to_num(offset), (0, RAISED)).any())
 
 
-def asset_scalings(item: Mapping[str, Any], asset: Mapping[str, Any]) -> list[Scaling | None]:
-    """As `stac_scalings`, but Earth Search keeps an asset's offset when it has taken it off the values."""
+def asset_scalings(item: Item, asset: Item) -> list[Scaling | None]:
+    """Correct `stac_scalings`, as Earth Search keeps an offset that it has taken off the values."""
     applied = item.get("properties", {}).get("earthsearch:boa_offset_applied")
     return [(SENTINEL2_SCALE, 0.0) if applied else scaling for scaling in stac_scalings(asset)]
 
 
-def baseline_of(item: Mapping[str, Any]) -> str:
-    """As in 05.10; empty if the item does not say."""
-    stated = (str(item.get("properties", {}).get(field)) for field in _BASELINE_FIELDS)
+def baseline_of(item: Item) -> str:
+    """Return the baseline, as in 05.10, or an empty string if the item does not say."""
+    stated = (str(item.get("properties", {}).get(key)) for key in _BASELINE_FIELDS)
     return next((text for text in stated if re.fullmatch(r"\d\d\.\d\d", text)), "")
 
 
-def scaling_by_name(text: str) -> Scaling | None:
-    """The names of products and tiles hold the baseline, as N0400 or N04.00."""
-    found = re.search(r"_N(\d\d)\.?(\d\d)(?!\d)", text)
-    return (
-        (SENTINEL2_SCALE, RAISED * (int(found[1] + found[2]) >= _FIRST_RAISED_BASELINE) + 0.0)
-        if found
-        else None
-    )
-
-
 def offset_shown(sample: Mapping[str, np.ndarray]) -> float | None:
-    """The offset that stored values show, or None if they fit both. Bands are by name, with NaN at gaps.
+    """Return the offset that stored values show, or None if they fit both. Gaps are NaN.
 
     Reflectance is hardly ever below -0.02. That of leaves in the red and of water in the near infrared is
     between 0 and 0.06, so their stored values lie either under 1000 or a little over it.
@@ -154,7 +151,7 @@ def offset_shown(sample: Mapping[str, np.ndarray]) -> float | None:
     bands = [values[np.isfinite(values)] for values in sample.values() if np.isfinite(values).sum() >= 100]
     if any((band < 500).mean() > 0.01 or (band < 800).mean() > 0.1 for band in bands):
         return 0.0
-    if not bands or not {"red", "nir"} <= set(sample):
+    if not bands or {"red", "nir"} - set(sample):
         return None
     red, nir = sample["red"], sample["nir"]
     enough = max(0.01 * np.isfinite(red + nir).sum(), 30)
@@ -167,8 +164,8 @@ def offset_shown(sample: Mapping[str, np.ndarray]) -> float | None:
     return None
 
 
-def _items_beside(delivery: Delivery, paths: Mapping[str, str]) -> Iterator[Mapping[str, Any]]:
-    """Items that list one of these band files. Other dates' items and other JSON files lie there too."""
+def _items_beside(delivery: Delivery, paths: Mapping[str, str]) -> Iterator[Item]:
+    """Yield the items that list one of these band files. Other dates' items and JSON files lie there too."""
     stems = {_stem(path) for path in paths.values()}
     for path in delivery.named(r".*\.(geo)?json"):
         with suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -183,40 +180,30 @@ def _stem(path: str) -> str:
     return file_name(path).rpartition(".")[0]
 
 
-def _from_item(item: Mapping[str, Any], paths: Mapping[str, str]) -> dict[str, Scaling]:
-    if applied := asset_scalings(item, {})[0]:
-        return dict.fromkeys(paths, applied)
-    return {
-        code[0]: scaling
-        for asset in item.get("assets", {}).values()
-        if (code := re.search(r"B\d[\dA](?=(_\d0m)?$)", _stem(asset["href"])))
-        and (scaling := stac_scalings(asset)[0])
-    }
-
-
 def _from_product_xml(delivery: Delivery) -> dict[str, Scaling]:
-    """An item's baseline says the same, and spares a request."""
-    if delivery.item and baseline_of(delivery.item):
+    """Read the scalings from the product's XML, unless an item's baseline spares that request."""
+    if baseline_of(delivery.item):
         return {}
     for path in delivery.named(r"(MTD_MSIL..|product_metadata)\.xml"):
         try:
             root = ElementTree.fromstring(metadata_text(path))
             tags = ("BOA_QUANTIFICATION_VALUE", "L2A_BOA_QUANTIFICATION_VALUE", "QUANTIFICATION_VALUE")
-            unit = float(next((text for tag in tags if (text := root.findtext(f".//{tag}"))), 10000))
+            divisor = float(next((text for tag in tags if (text := root.findtext(f".//{tag}"))), 10000))
             offsets = {
                 _BAND_IDS[int(element.attrib["band_id"])]: float(element.text or "")
                 for element in (*root.iter("BOA_ADD_OFFSET"), *root.iter("RADIO_ADD_OFFSET"))
             }
-            return {code: (1 / unit, offsets.get(code, 0) / unit) for code in _BAND_IDS}
+            return {code: (1 / divisor, offsets.get(code, 0) / divisor) for code in _BAND_IDS}
         except (ElementTree.ParseError, ValueError, LookupError, ZeroDivisionError) as error:
             raise GeohmmError(f"cannot read {path} ({error}); fetch it again") from error
     return {}
 
 
-def _from_baseline(delivery: Delivery, item: Mapping[str, Any]) -> Scaling:
-    def texts() -> Iterator[str]:
-        yield f"_N{baseline_of(item)} {item.get('id')} {item.get('properties', {}).get('s2:product_uri')}"
-        yield from map(metadata_text, delivery.named(r"(MTD_TL|(granule_)?metadata)\.xml|productInfo\.json"))
-        yield delivery.name
-
-    return next(filter(None, map(scaling_by_name, texts())), UNDECLARED)
+def _from_baseline(delivery: Delivery, item: Item) -> Scaling:
+    """Go by the processing baseline, which the names of products and tiles hold as N0400 or N04.00."""
+    stated = f"_N{baseline_of(item)} {item.get('id')} {item.get('properties', {}).get('s2:product_uri')}"
+    documents = delivery.named(r"(MTD_TL|(granule_)?metadata)\.xml|productInfo\.json")
+    for text in chain([stated], map(metadata_text, documents), [delivery.name]):
+        if found := re.search(r"_N(\d\d)\.?(\d\d)(?!\d)", text):
+            return SENTINEL2_SCALE, RAISED if found[1] >= _FIRST_RAISED_BASELINE else 0.0
+    return UNDECLARED

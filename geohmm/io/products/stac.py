@@ -6,16 +6,16 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, parse_qsl, urljoin, urlsplit
 
 from geohmm.errors import GeohmmError
 from geohmm.io.products.acquisitions import Acquisition, acquisitions_in, identifier_in
-from geohmm.io.products.granule import Band, FlagBand, Granule, Naming
+from geohmm.io.products.granule import Band, Granule
 from geohmm.io.products.quality_layers import layer_of
-from geohmm.io.products.scaling import UNSCALED, Delivery, Scaling, asset_scalings, baseline_of
+from geohmm.io.products.scaling import UNSCALED, Delivery, Item, Scaling, asset_scalings, baseline_of
 from geohmm.io.raster.align import parse_bounds
 from geohmm.io.raster.fetch import (
     contents,
@@ -28,6 +28,7 @@ from geohmm.io.raster.fetch import (
 )
 from geohmm.io.raster.file import Raster
 from geohmm.io.raster.gdal import GdalSettings, is_remote, is_virtual
+from geohmm.io.raster.nodata import storables
 from geohmm.io.vector.read import is_vector, read_features
 
 if TYPE_CHECKING:
@@ -38,7 +39,10 @@ _AZURE = re.compile(r"https://\w+\.blob\.core\.windows\.net/")
 
 
 def readable(href: str, public_containers: set[str]) -> str:
-    """An asset's address, signed if need be. `public_containers` collects Azure's that need no signature."""
+    """Return an asset's address, signed if need be.
+
+    `public_containers` collects those that need no signature.
+    """
     if href.startswith("s3://eodata/") and "AWS_S3_ENDPOINT" not in GdalSettings.current().travelling:
         raise GeohmmError(
             "Copernicus has its own S3 service; set AWS_S3_ENDPOINT=eodata.dataspace.copernicus.eu, "
@@ -62,15 +66,17 @@ def readable(href: str, public_containers: set[str]) -> str:
 
 
 def _needs_signature(href: str) -> bool:
-    """Items are often saved with signatures, which last for about an hour."""
+    """Return whether a URL lacks a live signature.
+
+    Items are often saved with one, which lasts about an hour.
+    """
     query = parse_qs(urlsplit(href).query)
     return not query or query.get("se", ["9"])[0] < datetime.now(UTC).isoformat()
 
 
 log = logging.getLogger("geohmm")
 
-Item = dict[str, Any]
-Season = tuple[date, date]
+Season = tuple[str, str]  # its first and its last day
 
 _COLLECTION = re.compile(r"(?P<root>https?://[^?]+)/collections/(?P<name>[^/?]+)(/items)?/?(\?.*)?")
 _ENDPOINT = re.compile(r"https?://[^?]+/(search|collections/[^/?]+(/items(/[^/?]+)?)?)/?(\?.*)?")
@@ -78,7 +84,7 @@ _PAGE_SIZE = 100
 
 
 def is_stac(source: object) -> bool:
-    """Whether this is a STAC file or address, or items of pystac or pystac-client."""
+    """Return whether this is a STAC file or address, or items of pystac or pystac-client."""
     if isinstance(source, str | os.PathLike):
         path = os.fspath(source)
         if re.fullmatch(r"(?!zarr\.|.*_MTL\.).*\.(geo)?json", file_name(path), re.IGNORECASE):
@@ -90,14 +96,14 @@ def is_stac(source: object) -> bool:
 
 
 def items_of(source: Any, area: "Geometry | None", season: Season | None) -> list[tuple[Item, str]]:
-    """Each item with the path or URL that its links start from. Only a search uses `area` and `season`."""
+    """List each item with the path or URL that its links start from.
+
+    Only a search uses `area` and `season`.
+    """
     if not isinstance(source, str | os.PathLike):
         return list(_from_objects(source))
-    path = (
-        os.fspath(source) if is_remote(os.fspath(source)) else Path(source).expanduser().absolute().as_posix()
-    )
-    if not is_remote(path):
-        return list(_from_file(path, set()))
+    if not is_remote(path := os.fspath(source)):
+        return list(_from_file(Path(path).expanduser().absolute().as_posix(), set()))
     from pystac_client.exceptions import APIError
 
     try:
@@ -111,16 +117,16 @@ def items_of(source: Any, area: "Geometry | None", season: Season | None) -> lis
 
 
 def resolved(href: str, base: str) -> str:
-    """A link as GDAL or a web client opens it."""
+    """Return a link as GDAL or a web client opens it."""
     if href.startswith("file://"):
         from urllib.request import url2pathname
 
         return Path(url2pathname(urlsplit(href).path)).as_posix()
     if is_virtual(href):
         return href
-    return (
-        urljoin(base, href) if is_web(base) else Path(os.path.normpath(Path(base).parent / href)).as_posix()
-    )
+    if is_web(base):
+        return urljoin(base, href)
+    return Path(os.path.normpath(Path(base).parent / href)).as_posix()
 
 
 def _is_object(source: object) -> bool:
@@ -145,7 +151,7 @@ def _from_objects(source: Any) -> Iterator[tuple[Item, str]]:
 
 
 def _from_file(path: str, seen: set[str]) -> Iterator[tuple[Item, str]]:
-    """An item, an item collection, or a static catalogue with all that it links to."""
+    """Yield an item, those of an item collection, or all that a static catalogue links to."""
     seen.add(path)
     document = json.loads(metadata_text(path))
     if document.get("type") in ("Catalog", "Collection"):
@@ -161,7 +167,7 @@ def _from_file(path: str, seen: set[str]) -> Iterator[tuple[Item, str]]:
 def _searched(
     url: str, root: str, name: str, area: "Geometry | None", season: Season | None
 ) -> Iterator[Item]:
-    """By Item Search where the API offers that, and else by the collection's own items."""
+    """Search by Item Search where the API offers that, and else through the collection's items."""
     from pystac_client import ItemSearch
 
     if area is None or season is None:
@@ -179,7 +185,7 @@ def _searched(
         stac_io=client,
         collections=[name] if offered else None,
         bbox=area.bounds,
-        datetime="/".join(day.isoformat() for day in season),
+        datetime="/".join(season),
         limit=_PAGE_SIZE,
     )
     return search.items_as_dicts()
@@ -193,16 +199,14 @@ _RASTER = re.compile(r"image/(tiff|vnd\.stac\.geotiff|jp2)|.*\.(tiff?|jp2|vrt)$"
 _NO_IMAGERY = {"thumbnail", "overview", "visual", "metadata"}  # roles of assets
 
 
-def granules_of(
-    source: Any, *, aoi: Any = None, season: Season | None = None, clouds: bool = False
-) -> list[Granule]:
-    """One granule for each item in the area and season, by date."""
+def granules_of_items(source: Any, *, aoi: Any, season: Season | None, clouds: bool) -> list[Granule]:
+    """Return a granule for each item in the area and season, by date."""
     name = source if isinstance(source, str | os.PathLike) else "the STAC input"
     area = _in_degrees(aoi)
     try:
         found = items_of(source, area, season)
         if len(found) == 1 and (downloaded := _downloaded(*found[0])):
-            return [downloaded.granule(None, clouds=clouds)]
+            return [downloaded.granule(clouds=clouds)]
         chosen = _chosen(found, area, season)
         public_containers: set[str] = set()
         granules = in_threads(lambda pair: _granule(*pair, clouds, public_containers), chosen)
@@ -223,7 +227,7 @@ def granules_of(
 
 
 def _in_degrees(aoi: Any) -> "Geometry | None":
-    """The area to search. None without one, or for bounds in the scene's CRS, which is not known yet."""
+    """Return the area to search. Bounds in the scene's CRS, which is not known yet, give none."""
     import shapely
 
     if aoi is None:
@@ -236,7 +240,7 @@ def _in_degrees(aoi: Any) -> "Geometry | None":
 
 
 def _day(item: Item) -> str:
-    """In UTC, as in the products' names. A composite has only a start and an end."""
+    """Return the day in UTC, as in the products' names. A composite has only a start and an end."""
     when = datetime.fromisoformat(item["properties"].get("datetime") or item["properties"]["start_datetime"])
     return (when.astimezone(UTC) if when.tzinfo else when).date().isoformat()
 
@@ -244,7 +248,7 @@ def _day(item: Item) -> str:
 def _chosen(
     found: list[tuple[Item, str]], area: "Geometry | None", season: Season | None
 ) -> list[tuple[Item, str]]:
-    """Those in the area and season, each once. Of a Sentinel-2 tile that was reprocessed, only the latest."""
+    """Keep the items in the area and season, each once, and of a reprocessed tile only the latest."""
     from shapely.geometry import shape
 
     def place(item: Item) -> tuple[object, ...]:
@@ -253,19 +257,19 @@ def _chosen(
     kept = {
         (_day(item), item["id"]): (item, base)
         for item, base in found
-        if (season is None or season[0].isoformat() <= _day(item) <= season[1].isoformat())
+        if (season is None or season[0] <= _day(item) <= season[1])
         and (area is None or not item.get("geometry") or area.intersects(shape(item["geometry"])))
     }
-    latest: dict[object, str] = {}
-    for item, _ in kept.values():
-        latest[place(item)] = max(latest.get(place(item), ""), baseline_of(item))
-    ordered = (kept[key] for key in sorted(kept))
+    ordered = [kept[key] for key in sorted(kept)]
+    latest = {
+        place(item): baseline_of(item) for item in sorted((item for item, _ in ordered), key=baseline_of)
+    }
     return [(item, base) for item, base in ordered if baseline_of(item) in ("", latest[place(item)])]
 
 
 def _downloaded(item: Item, base: str) -> Acquisition | None:
-    """An item that was saved with its band files still links to the catalogue's."""
-    if is_remote(base) or not Path(base).is_file():
+    """Find the band files that an item was saved with, as it still links to the catalogue's."""
+    if not os.path.isfile(base):  # noqa: PTH113
         return None
     names = {file_name(asset["href"]) for asset in item.get("assets", {}).values()}
     for acquisition in acquisitions_in(contents(Path(base).parent.as_posix(), depth=1)):
@@ -277,17 +281,15 @@ def _downloaded(item: Item, base: str) -> Acquisition | None:
 def _granule(item: Item, base: str, clouds: bool, public_containers: set[str]) -> Granule:
     hrefs = {key: readable(resolved(a["href"], base), public_containers) for key, a in item["assets"].items()}
     files = list(hrefs.values())
-    identifier = identifier_in(files)
-    acquisition = (
-        None if identifier is None else Acquisition.of(Delivery(item["id"], identifier, files, item))
+    acquisition = Acquisition.of(Delivery(item["id"], identifier_in(files) or "", files, item), files)
+    granule = acquisition.granule(clouds=clouds) if acquisition else _from_assets(item, hrefs)
+    return replace(
+        granule, date=_day(item), files=(*granule.files, *filter(os.path.isfile, [base])), tile=True
     )
-    granule = acquisition.granule(None, clouds=clouds) if acquisition else _from_assets(item, hrefs)
-    own = () if is_remote(base) or not Path(base).is_file() else (base,)
-    return replace(granule, date=_day(item), files=(*granule.files, *own), tile=True)
 
 
 def _from_assets(item: Item, hrefs: dict[str, str]) -> Granule:
-    """An item of no known download: a band for each of its rasters' bands, named as the item names it."""
+    """Describe an item of no known download: each of its rasters' bands is named as the item names it."""
     bands, flags = [], []
     for key, href in hrefs.items():
         asset, layer = item["assets"][key], layer_of(key)
@@ -295,10 +297,10 @@ def _from_assets(item: Item, hrefs: dict[str, str]) -> Granule:
         if not is_raster or (key.endswith("-jp2") and key.removesuffix("-jp2") in hrefs):
             continue
         if layer and layer.flags:
-            flags += [FlagBand(href, index, layer.flags, key) for index in layer.indexes]
+            flags += [Band(key, href, index, flags=layer.flags) for index in layer.indexes]
         elif not _NO_IMAGERY & {key, *asset.get("roles", ())}:
             bands += _bands(key, asset, Raster.open(href), asset_scalings(item, asset), default=layer is None)
-    if not any(band.naming.default for band in bands):
+    if not any(band.default for band in bands):
         raise GeohmmError(
             f"the item {item['id']} has no GeoTIFF or JPEG 2000 imagery; choose another collection"
         )
@@ -312,18 +314,18 @@ def _bands(
         """One entry stands for all bands; any other wrong number for none."""
         return {1: entries * raster.count, raster.count: entries}.get(len(entries), [None] * raster.count)
 
-    described = each(asset.get("eo:bands") or asset.get("bands") or [{}])
-    stored = each(asset.get("raster:bands") or asset.get("bands") or [{}])
+    described, stored = (
+        each(asset.get(key) or asset.get("bands") or [{}]) for key in ("eo:bands", "raster:bands")
+    )
     bands = []
     for at, scaling in enumerate(each(scalings)):
-        about = described[at] or {}
-        labels = [about.get(field) for field in ("common_name", "eo:common_name", "name")]
-        own = [key] if raster.count == 1 else [*labels, raster.descriptions[at], f"{key}{at + 1}"]
-        name, *aliases = dict.fromkeys(filter(None, (*own, *labels)))
+        labels = [(described[at] or {}).get(field) for field in ("common_name", "eo:common_name", "name")]
+        names = [key, *labels] if raster.count == 1 else [*labels, raster.descriptions[at], f"{key}{at + 1}"]
+        name, *aliases = dict.fromkeys(filter(None, names))
         tags = raster.scales[at], raster.offsets[at]
-        nodata = (stored[at] or {}).get("nodata", asset.get("nodata"))
-        fills = () if nodata is None else (float(nodata),)
-        naming = Naming(name, tuple(aliases), None, default)
         scale, offset = scaling if scaling and tags == UNSCALED else tags
-        bands.append(Band(naming, raster, at + 1, scale, offset, fills))
+        fills = storables([(stored[at] or {}).get("nodata", asset.get("nodata"))], raster.dtypes[at])
+        bands.append(
+            Band(name, raster, at + 1, scale, offset, fills, aliases=tuple(aliases), default=default)
+        )
     return bands

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 import rasterio.env
 
 from geohmm.errors import GeohmmError
-from geohmm.io.raster.gdal import MEMBER, gdal_env, is_remote
+from geohmm.io.raster.gdal import MEMBER, enclosing_settings, gdal_env, is_remote
 
 if TYPE_CHECKING:
     from pystac_client.stac_api_io import StacApiIO
@@ -31,23 +31,33 @@ def is_archive(path: str) -> bool:
 
 
 def contents(path: str, depth: int = _DEPTH) -> list[str]:
-    """The files in a folder or archive, with numbers in their names in rising order."""
-    names = _members(path) if is_archive(path) else _walk(Path(path), depth)
-    return sorted(names, key=natural_order)
+    """List the files in a folder or archive under the names that GDAL opens, in natural order."""
+    if not is_archive(path):
+        return sorted(_walk(path, depth), key=natural_order)
+    with _reporting(path):
+        if path.lower().endswith(".zip"):
+            with zipfile.ZipFile(path) as archive:
+                system, names = "vsizip", [name for name in archive.namelist() if not name.endswith("/")]
+        else:
+            with tarfile.open(path) as tar:
+                system, names = "vsitar", [entry.name.removeprefix("./") for entry in tar if entry.isfile()]
+    shown = (name for name in names if not Path(name).name.startswith("."))
+    return [f"/{system}/{{{path}}}/{name}" for name in sorted(shown, key=natural_order)]
 
 
 def natural_order(name: str) -> list[str | int]:
-    """B2 sorts before B10."""
+    """Return a key by which B2 sorts before B10."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
-def read_metadata(path: str) -> str:
-    """A metadata file, which may be inside an archive."""
-    member = MEMBER.match(path)
+def metadata_text(path: str) -> str:
+    """Read a metadata file from disk, from inside an archive or from a web server."""
     with _reporting(path):
-        if member is None:
+        if is_remote(path):
+            data = download(path)
+        elif not (member := MEMBER.match(path)):
             data = Path(path).read_bytes()
-        elif _is_zip(member["archive"]):
+        elif path.startswith("/vsizip"):
             with zipfile.ZipFile(member["archive"]) as archive:
                 data = archive.open(member["name"]).read(_MAX_METADATA_BYTES)
         else:
@@ -57,33 +67,19 @@ def read_metadata(path: str) -> str:
     return data.decode(errors="replace")
 
 
-def _is_zip(path: str) -> bool:
-    return path.lower().endswith(".zip")
-
-
-def _walk(folder: Path, depth: int) -> Iterator[str]:
-    with _reporting(str(folder)):
+def _walk(folder: str, depth: int) -> Iterator[str]:
+    with _reporting(folder):
         entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
     for entry in entries:
         if not entry.is_dir():
             yield Path(entry.path).as_posix()
         elif depth > 1 and os.access(entry.path, os.R_OK):
-            yield from _walk(Path(entry.path), depth - 1)
-
-
-def _members(path: str) -> list[str]:
-    with _reporting(path):
-        if _is_zip(path):
-            with zipfile.ZipFile(path) as archive:
-                system, names = "vsizip", [name for name in archive.namelist() if not name.endswith("/")]
-        else:
-            with tarfile.open(path) as tar:
-                system, names = "vsitar", [entry.name.removeprefix("./") for entry in tar if entry.isfile()]
-    return [f"/{system}/{{{path}}}/{name}" for name in names if not Path(name).name.startswith(".")]
+            yield from _walk(entry.path, depth - 1)
 
 
 @contextmanager
 def _reporting(path: str) -> Iterator[None]:
+    """Turn the errors of a damaged or unreadable file into one line."""
     try:
         yield
     except (OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile) as error:
@@ -103,13 +99,17 @@ def is_web(path: str) -> bool:
     return path.startswith(("http://", "https://"))
 
 
+def without_query(path: str) -> str:
+    return path.partition("?")[0] if is_remote(path) else path
+
+
 def file_name(path: str) -> str:
-    return (path.partition("?")[0] if is_remote(path) else path).rpartition("/")[2]
+    return without_query(path).rpartition("/")[2]
 
 
 def in_threads(action: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """For work that waits on a server. The threads get this one's GDAL settings."""
-    settings, context = rasterio.env.getenv() if rasterio.env.hasenv() else {}, copy_context()
+    """Map an action that waits on a server over the items. The threads get this one's GDAL settings."""
+    settings, context = enclosing_settings(), copy_context()
 
     def run(item: T) -> R:
         with gdal_env():
@@ -121,7 +121,7 @@ def in_threads(action: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 
 def web_client(parameters: dict[str, str] | None = None) -> "StacApiIO":
-    """Sends `parameters` with every request, and repeats those that fail in passing, searches included."""
+    """Return a client that sends `parameters` with every request, and repeats those that fail in passing."""
     from pystac_client.stac_api_io import StacApiIO
     from urllib3 import Retry
 
@@ -136,14 +136,14 @@ def web_client(parameters: dict[str, str] | None = None) -> "StacApiIO":
 
 
 def unreachable(url: str, answer: object) -> GeohmmError:
-    """The answer's own text is left out: it may be a whole page, or repeat a token."""
+    """Return the error for a failed request. The answer's text is left out, as it may repeat a token."""
     status = getattr(answer, "status_code", None)
     remedy = "try again later" if status in _PASSING_ERRORS else "check the address and access"
     return GeohmmError(f"cannot read {url} ({f'HTTP {status}' if status else 'no answer'}); {remedy}")
 
 
 def download(path: str) -> bytes:
-    """A small file on a web server, whole."""
+    """Fetch the whole of a small file from a web server."""
     from requests import RequestException
 
     if not is_web(url := path.removeprefix("/vsicurl/")):
@@ -154,7 +154,3 @@ def download(path: str) -> bytes:
     except RequestException as error:
         raise unreachable(url, error.response) from None
     return response.content
-
-
-def metadata_text(path: str) -> str:
-    return download(path).decode(errors="replace") if is_remote(path) else read_metadata(path)

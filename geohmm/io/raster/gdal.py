@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import rasterio
 import rasterio.env
+from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetReader
 from rasterio.session import DummySession
@@ -56,6 +57,11 @@ def gdal_env() -> rasterio.Env:
     return rasterio.Env(session=DummySession())
 
 
+def enclosing_settings() -> dict[str, Any]:
+    """Return the settings of the `rasterio.Env` that this thread is in, if any."""
+    return rasterio.env.getenv() if rasterio.env.hasenv() else {}
+
+
 @dataclass(frozen=True)
 class GdalSettings:
     """The user's settings. Pickling, which takes them to a worker, leaves the machine-bound ones behind."""
@@ -70,7 +76,7 @@ class GdalSettings:
         A credential whose value is in the environment stays on this machine, even if rasterio has copied it.
         """
         given = {name: value for name, value in os.environ.items() if _FROM_ENVIRONMENT.fullmatch(name)}
-        given |= rasterio.env.getenv() if rasterio.env.hasenv() else {}
+        given |= enclosing_settings()
         settings = cls({})
         for name in sorted(given.keys() - _NOT_PER_FILE):
             is_bound = _MACHINE_BOUND.search(name) or re.match(r"/(?!vsi)|\w:[/\\]", str(given[name]))
@@ -84,9 +90,6 @@ class GdalSettings:
     def __deepcopy__(self, _memo: object) -> "GdalSettings":
         return self  # or xarray's copies would go through `__reduce__`
 
-    def options(self, *, remote: bool) -> dict[str, Any]:
-        return _DEFAULTS | (_REMOTE_DEFAULTS if remote else {}) | self.travelling | self.machine_bound
-
 
 _CACHE_BYTES = 32 * 2**20  # GDAL's default is 5% of the machine's memory, in every process
 # A season's files are read in turn for each window, so a smaller pool than the season would never hit.
@@ -95,8 +98,7 @@ _IDLE_HANDLES = min(os.sysconf("SC_OPEN_MAX") // 2, 2048) if hasattr(os, "syscon
 keeps_handles = ContextVar("keeps_handles", default=True)
 
 _lock = threading.RLock()
-_idle: dict[object, list[DatasetReader]] = {}  # by file
-_order: dict[DatasetReader, object] = {}  # the same, oldest first
+_idle: dict[DatasetReader, "GdalFile"] = {}  # open datasets that no thread is using, oldest first
 _scopes: list[object] = []
 _undo = ExitStack()
 
@@ -109,7 +111,14 @@ def gdal_scope(cache_bytes: int = _CACHE_BYTES) -> Iterator[None]:
     """
     with _lock:
         if not _scopes:
-            _set_up(cache_bytes)
+            if "GDAL_CACHEMAX" not in {*os.environ, *enclosing_settings()}:
+                _undo.callback(set_gdal_config, "GDAL_CACHEMAX", get_gdal_config("GDAL_CACHEMAX"))
+                set_gdal_config("GDAL_CACHEMAX", cache_bytes)
+            # Not `catch_warnings`, which would also undo what other threads have set meanwhile.
+            warnings.filterwarnings(
+                "ignore", "Dataset has no geotransform|The given matrix", NotGeoreferencedWarning
+            )
+            _undo.callback(_remove_filter, warnings.filters[0])
         _scopes.append(None)
     try:
         yield
@@ -120,16 +129,6 @@ def gdal_scope(cache_bytes: int = _CACHE_BYTES) -> Iterator[None]:
                 _undo.close()
 
 
-def _set_up(cache_bytes: int) -> None:
-    if "GDAL_CACHEMAX" not in {*os.environ, *(rasterio.env.getenv() if rasterio.env.hasenv() else ())}:
-        before = rasterio.env.get_gdal_config("GDAL_CACHEMAX")
-        _undo.callback(rasterio.env.set_gdal_config, "GDAL_CACHEMAX", before)
-        rasterio.env.set_gdal_config("GDAL_CACHEMAX", cache_bytes)
-    # Not `catch_warnings`, which would also undo what other threads have set meanwhile.
-    warnings.filterwarnings("ignore", "Dataset has no geotransform|The given matrix", NotGeoreferencedWarning)
-    _undo.callback(_remove_filter, warnings.filters[0])
-
-
 def _remove_filter(entry: object) -> None:
     with suppress(ValueError):
         warnings.filters.remove(entry)  # type: ignore[attr-defined]
@@ -137,7 +136,7 @@ def _remove_filter(entry: object) -> None:
 
 @contextmanager
 def closing_after_reads() -> Iterator[None]:
-    """Files that are named in this block close when the last `gdal_scope` ends. Windows locks open files."""
+    """Have the files that are named inside close with the last `gdal_scope`, as Windows locks open files."""
     token = keeps_handles.set(False)
     try:
         yield
@@ -145,61 +144,35 @@ def closing_after_reads() -> Iterator[None]:
         keeps_handles.reset(token)
 
 
-@contextmanager
-def borrow(path: str, version: object, *, shared: bool, stays_open: bool) -> Iterator[DatasetReader]:
-    """A dataset for this thread alone. If `shared`, it serves the next read of that version too.
-
-    Call it within `gdal_scope`, with which the dataset closes unless it `stays_open`.
-    """
-    key = path, version
-    with ExitStack() as closing:
-        dataset = (_take(key) if shared else None) or rasterio.open(path, sharing=False)
-        closing.callback(dataset.close)
-        yield dataset
-        if shared:
-            closing.pop_all()
-            _give_back(key, dataset)
-            if not stays_open:
-                _undo.callback(_close, key)
+def _take(file: "GdalFile") -> DatasetReader | None:
+    """Take an idle dataset of this file from the pool. Files are read in turn, so the search is short."""
+    with _lock:
+        for dataset, owner in _idle.items():
+            if owner.path == file.path and owner.version == file.version:
+                del _idle[dataset]
+                return dataset
+    return None
 
 
-def _close(key: object) -> None:
-    while dataset := _take(key):
+def _close(file: "GdalFile") -> None:
+    while dataset := _take(file):
         dataset.close()
-
-
-def _take(key: object) -> DatasetReader | None:
-    with _lock:
-        if key not in _idle:
-            return None
-        dataset = _idle[key].pop()
-        if not _idle[key]:
-            del _idle[key]
-        del _order[dataset]
-        return dataset
-
-
-def _give_back(key: object, dataset: DatasetReader) -> None:
-    with _lock:
-        _idle.setdefault(key, []).append(dataset)
-        _order[dataset] = key
-        close_files(keep=_IDLE_HANDLES)
 
 
 @atexit.register
 def close_files(keep: int = 0) -> None:
     """Close the datasets that are not in use, but for `keep` of the latest."""
     with _lock:
-        while len(_order) > keep and (dataset := _take(next(iter(_order.values())))):
+        while len(_idle) > keep:
+            del _idle[dataset := next(iter(_idle))]
             dataset.close()
 
 
 def _forget() -> None:
-    """A forked child would share each file's position with its parent."""
+    """Empty the pool in a forked child, which would share each file's position with its parent."""
     global _lock
     _lock = threading.RLock()
     _idle.clear()
-    _order.clear()
 
 
 if hasattr(os, "register_at_fork"):
@@ -224,27 +197,26 @@ def is_remote(path: str) -> bool:
 
 
 def is_gdal_error(error: BaseException) -> bool:
-    """Whether GDAL or the system raised it. The base class of GDAL's own errors is private to rasterio."""
+    """Return whether GDAL or the system raised it. The base class of GDAL's errors is private to rasterio."""
     return isinstance(error, OSError) or type(error).__module__.partition(".")[0] == "rasterio"
 
 
 def is_virtual(path: str) -> bool:
-    """Whether it is a URL or one of GDAL's /vsi names, and so no path on disk."""
+    """Return whether this is a URL or one of GDAL's /vsi names, and so no path on disk."""
     return is_remote(path) or path.startswith("/vsi")
 
 
 def local_path(path: str) -> Path | None:
-    """The file on disk behind a GDAL name, which may be an archive member or a subdataset."""
+    """Return the file on disk behind a GDAL name, which may be an archive member or a subdataset."""
     if is_remote(path):
         return None
-    if member := MEMBER.match(path):
-        return Path(member["archive"])
-    subdataset = re.match(r'\w+:"(.+)":', path)
-    return Path(subdataset[1] if subdataset else path)
+    if inside := MEMBER.match(path) or re.match(r'\w+:"(.+)":', path):
+        return Path(inside[1])
+    return Path(path)
 
 
 def stamp(path: str) -> tuple[int, int] | None:
-    """Size and time of change of a local file."""
+    """Return the size and the time of change of a local file."""
     local = local_path(path)
     if local is None or not local.exists():
         return None
@@ -263,8 +235,23 @@ class GdalFile:
 
     @classmethod
     def at(cls, path: str) -> "GdalFile":
-        file = cls(path, stamp(path), GdalSettings.current(), keeps_handles.get())
-        return file._with_remote_sidecars() if is_remote(path) else file
+        """Name a file or URL. The user's GDAL settings of this moment go with it.
+
+        GDAL takes dozens of requests to look for a URL's sidecars, so for a scene's TIFF it may do so only if
+        there is a .msk file. A signed URL gives access to no other file.
+        """
+        settings = GdalSettings.current()
+        file = cls(path, stamp(path), settings, keeps_handles.get())
+        if not is_remote(path) or "?" in path or _LISTING in settings.travelling:
+            return file
+        searching = replace(
+            file, settings=replace(settings, travelling=settings.travelling | {_LISTING: "TRUE"})
+        )
+        if not file.stays_open or not path.lower().endswith((".tif", ".tiff", ".jp2")):
+            return searching
+        with suppress(GeohmmError):
+            return replace(file, path=f"{path}.msk").use(lambda _: searching, shared=False)
+        return file
 
     def __dask_tokenize__(self) -> object:
         # A URL is signed anew for each run, which must not keep a checkpoint from resuming.
@@ -278,16 +265,21 @@ class GdalFile:
 
         Unless `shared`, the file is opened anew and closed afterwards.
         """
-        waits = list(_RETRY_WAITS) if is_remote(self.path) else []
-        options = self.settings.options(remote=is_remote(self.path))
+        options, waits = dict(_DEFAULTS), []
+        if is_remote(self.path):
+            options, waits = options | _REMOTE_DEFAULTS, list(_RETRY_WAITS)
+        options |= self.settings.travelling | self.settings.machine_bound
         while True:
             try:
-                with gdal_scope(), gdal_env():
+                with gdal_scope(), gdal_env(), ExitStack() as closing:
                     rasterio.env.setenv(**options)
-                    with borrow(
-                        self.path, self.version, shared=shared, stays_open=self.stays_open
-                    ) as dataset:
-                        return action(dataset)
+                    dataset = (shared and _take(self)) or rasterio.open(self.path, sharing=False)
+                    closing.callback(dataset.close)
+                    result = action(dataset)
+                    if shared:
+                        closing.pop_all()
+                        self._keep(dataset)
+                    return result
             except Exception as error:
                 if not is_gdal_error(error):
                     raise
@@ -299,19 +291,19 @@ class GdalFile:
         # Not chained: GDAL's errors hold the whole URL, and a worker cannot pickle them.
         raise GeohmmError(explanation)
 
-    def _with_remote_sidecars(self) -> "GdalFile":
-        """Let GDAL look for sidecars. That takes dozens of requests, so a scene's TIFF must have a .msk."""
-        if "?" in self.path or _LISTING in self.settings.travelling:  # a signature is for one file
-            return self
-        settings = replace(self.settings, travelling=self.settings.travelling | {_LISTING: "TRUE"})
-        searching = replace(self, settings=settings)
-        if not self.stays_open or not self.path.lower().endswith((".tif", ".tiff", ".jp2")):
-            return searching
-        with suppress(GeohmmError):
-            return replace(self, path=f"{self.path}.msk").use(lambda _: searching, shared=False)
-        return self
+    def _keep(self, dataset: DatasetReader) -> None:
+        """Put a dataset in the pool for the next read.
+
+        Unless it `stays_open`, it closes with `gdal_scope`.
+        """
+        with _lock:
+            _idle[dataset] = self
+            close_files(keep=_IDLE_HANDLES)
+        if not self.stays_open:
+            _undo.callback(_close, self)
 
     def _explain(self, error: BaseException) -> str:
+        """Turn GDAL's error into one line with the cause and the remedy."""
         local = local_path(self.path)
         if local and not self.path.startswith("/vsimem") and not local.exists():
             return f"cannot read {self}: there is no such file; check the path"

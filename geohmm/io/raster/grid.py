@@ -18,6 +18,7 @@ from rasterio.io import DatasetReader
 from rasterio.rpc import RPC
 
 from geohmm.errors import GeohmmError
+from geohmm.window import Window
 
 IDENTITY = Affine.identity()
 PIXEL_TOLERANCE = 0.01  # grids that differ by less than this share of a pixel are the same grid
@@ -53,7 +54,7 @@ class Grid:
 
     @classmethod
     def of_dataset(cls, dataset: DatasetReader) -> "Grid":
-        """The grid of an open rasterio dataset."""
+        """Return the grid of an open rasterio dataset."""
         points, gcp_crs = dataset.gcps
         if points and dataset.transform == IDENTITY:
             return cls(dataset.shape, None, IDENTITY, _by_value(points), dataset.rpcs, gcp_crs or dataset.crs)
@@ -61,7 +62,10 @@ class Grid:
 
     @classmethod
     def of(cls, array: xr.DataArray) -> "Grid":
-        """The grid of a DataArray. Coordinates count for more than attributes, which outlive slicing."""
+        """Return the grid of a DataArray.
+
+        Coordinates count for more than attributes, which outlive slicing.
+        """
         y, x = spatial_dims(array)
         shape = (array.sizes[y], array.sizes[x])
         if 0 in shape:
@@ -78,6 +82,10 @@ class Grid:
         return grid.remapped(Affine.translation(0.5, 0.5), shape) if _has_corners(array, grid) else grid
 
     @cached_property
+    def extent(self) -> Window:
+        return Window.of(self.shape)
+
+    @cached_property
     def has_transform(self) -> bool:
         return self.transform != IDENTITY
 
@@ -90,11 +98,16 @@ class Grid:
         """Equal for equal grids, and far quicker to compare."""
         return self.shape, self.transform[:6], self.wkt, self.gcps, repr(self.rpcs)
 
+    @property
+    def corners(self) -> np.ndarray:
+        """The columns and the rows of the four corners."""
+        rows, cols = self.shape
+        return np.array([[0, cols, 0, cols], [0, 0, rows, rows]])
+
     @cached_property
     def bounds(self) -> tuple[float, float, float, float]:
         """West, south, east and north of the four corners."""
-        rows, cols = self.shape
-        xs, ys = apply(self.transform, np.array([0, cols, 0, cols]), np.array([0, 0, rows, rows]))
+        xs, ys = apply(self.transform, *self.corners)
         return float(xs.min()), float(ys.min()), float(xs.max()), float(ys.max())
 
     @property
@@ -113,24 +126,23 @@ class Grid:
     def control_points(self) -> list[GroundControlPoint]:
         return [GroundControlPoint(*point, id=str(number)) for number, point in enumerate(self.gcps, 1)]
 
-    def window(self, rows: slice, cols: slice) -> "Grid":
-        """The grid of a window, which may reach past this one's edges."""
-        shape = (rows.stop - rows.start, cols.stop - cols.start)
-        return self.remapped(Affine.translation(cols.start, rows.start), shape)
+    def window(self, window: Window) -> "Grid":
+        """Return the grid of a window, which may reach past this one's edges."""
+        return self.remapped(Affine.translation(window.left, window.top), window.shape)
 
-    def remapped(self, to_own: Affine, shape: tuple[int, int]) -> "Grid":
-        """The grid whose pixel positions become this one's under `to_own`, a shift and a scaling."""
-        if to_own == IDENTITY:
+    def remapped(self, move: Affine, shape: tuple[int, int]) -> "Grid":
+        """Return the grid whose pixel positions become this one's under `move`, a shift and a scaling."""
+        if move == IDENTITY:
             return replace(self, shape=shape)
-        back = ~to_own
+        back, transform = ~move, self.transform
         gcps = tuple(p._replace(row=back.e * p.row + back.f, col=back.a * p.col + back.c) for p in self.gcps)
-        rpcs = _remapped_rpcs(self.rpcs, back) if self.rpcs else None
-        stays_identity = not self.has_transform and bool(gcps or rpcs)
-        transform = IDENTITY if stays_identity else compose(self.transform, to_own)
+        rpcs = self.rpcs and _remapped_rpcs(self.rpcs, back)
+        if self.has_transform or not (gcps or rpcs):
+            transform = compose(transform, move)
         return replace(self, shape=shape, transform=transform, gcps=gcps, rpcs=rpcs)
 
     def wrap(self, array: Any, dims: Sequence[str] = ("y", "x")) -> xr.DataArray:
-        """`array` as a georeferenced DataArray; `dims` include "y" and "x"."""
+        """Return `array` as a georeferenced DataArray. `dims` include "y" and "x"."""
         frame = self._coordinate_frame
         coords = {
             "y": frame.f + frame.e * (np.arange(self.shape[0]) + 0.5),
@@ -160,7 +172,7 @@ def apply(transform: Affine, cols: Any, rows: Any) -> tuple[Any, Any]:
 
 
 def compose(outer: Affine, inner: Affine) -> Affine:
-    """`inner`, then `outer`. The operator for this differs between releases of affine."""
+    """Chain `inner` and then `outer`. Its operator differs between releases of affine."""
     a, b, _, d, e, _ = outer[:6]
     c, f = apply(outer, inner.c, inner.f)
     return Affine(
@@ -170,7 +182,7 @@ def compose(outer: Affine, inner: Affine) -> Affine:
 
 
 def spatial_dims(array: xr.DataArray | xr.Dataset) -> tuple[Hashable, Hashable]:
-    """The row and column dimensions: by name, by CF attributes, or else the last two."""
+    """Find the row and column dimensions: by name, by CF attributes, or else the last two."""
     dims = {str(dim).lower(): dim for dim in array.dims}
     for y, x in _AXIS_NAMES:
         if y in dims and x in dims:
@@ -199,9 +211,8 @@ def _by_value(points: Sequence[GroundControlPoint]) -> tuple[ControlPoint, ...]:
 
 
 def _recorded_grid(array: xr.DataArray, shape: tuple[int, int]) -> Grid:
-    """What the attributes say, which is the grid before any slicing."""
-    mapping = array.coords.get(array.rio.grid_mapping)
-    attrs = {} if mapping is None else mapping.attrs
+    """Return the grid that the attributes record, which is the one before any slicing."""
+    attrs = getattr(array.coords.get(array.rio.grid_mapping), "attrs", {})
     crs = array.rio.crs or _crs_by_convention(array)
     transform = Affine(*array.attrs.get("spatial:transform", IDENTITY)[:6])
     if "GeoTransform" in attrs:
@@ -213,36 +224,37 @@ def _recorded_grid(array: xr.DataArray, shape: tuple[int, int]) -> Grid:
 
 
 def _crs_by_convention(array: xr.DataArray) -> CRS | None:
-    """A CRS as GDAL's Zarr driver, GeoZarr or stackstac records it. In CF, degrees need none."""
+    """Find a CRS as GDAL's Zarr driver, GeoZarr or stackstac records it. In CF, degrees need none."""
     found = {name: array[name].item() for name in _CRS_NAMES if name in array.coords and not array[name].ndim}
     for given in (value for name in _CRS_NAMES if (value := (found | array.attrs).get(name))):
         if isinstance(given, dict):
             given = given.get("wkt") or given.get("url") or given.get("projjson") or given
+            given = json.dumps(given) if isinstance(given, dict) else given
         with suppress(CRSError):
-            return CRS.from_user_input(json.dumps(given) if isinstance(given, dict) else given)
+            return CRS.from_user_input(given)
     y = array[spatial_dims(array)[0]]
     in_degrees = str(y.name).lower() in ("lat", "latitude") or y.attrs.get("units") == "degrees_north"
     return CRS.from_epsg(4326) if in_degrees else None
 
 
 def _has_corners(array: xr.DataArray, grid: Grid) -> bool:
-    """Whether the coordinates, taken as centres, lie on the pixel corners that the array declares.
+    """Return whether the coordinates, taken as centres, lie on the pixel corners that the array declares.
 
     stackstac gives top-left coordinates, with a `transform` attribute or else at whole multiples of the step.
     """
-    declared, own = array.attrs.get("transform"), grid.transform
+    declared, found = array.attrs.get("transform"), grid.transform
     if isinstance(declared, Sequence | Affine) and not isinstance(declared, str) and len(declared[:6]) == 6:
         declared = Affine(*declared[:6])
     elif "epsg" in array.coords:
-        declared = Affine.scale(own.a, own.e)
+        declared = Affine.scale(found.a, found.e)
     else:
         return False
-    move = compose(~declared, own)
+    move = compose(~declared, found)
     return bool(np.allclose([move.a, move.e, move.c % 1, move.f % 1], [1, 1, 0.5, 0.5], atol=PIXEL_TOLERANCE))
 
 
 def _axis_in_pixels(coordinate: xr.DataArray, origin: float, size: float) -> tuple[float, float]:
-    """First edge and step of an axis in recorded pixels; whole numbers come out exactly."""
+    """Return the first edge and the step of an axis in recorded pixels. Whole numbers come out exactly."""
     if coordinate.dtype.kind not in "iuf":
         raise GeohmmError(f"coordinate {coordinate.name} is not numeric; name the image's dimensions y and x")
     centres = (coordinate.values.astype(float) - origin) / size
@@ -255,11 +267,13 @@ def _axis_in_pixels(coordinate: xr.DataArray, origin: float, size: float) -> tup
     if abs(step - round(step)) * len(centres) < 1e-6 * abs(step) + rounding and round(step):
         step = round(step)
     edge = centres[0] - step / 2
-    return (round(edge) if abs(edge - round(edge)) < 1e-6 * abs(step) else float(edge)), float(step)
+    if abs(edge - round(edge)) < 1e-6 * abs(step):
+        edge = round(edge)
+    return float(edge), float(step)
 
 
 def _from_mesh(array: xr.DataArray, y: Hashable, x: Hashable, recorded: Affine) -> Affine:
-    """The transform behind the 2-D coordinates that rioxarray gives a rotated raster."""
+    """Return the transform behind the 2-D coordinates that rioxarray gives a rotated raster."""
     xs, ys = (array[name].transpose(y, x)[:2, :2].values for name in ("xc", "yc"))
     (a, b), (d, e) = ((mesh[0, 1] - mesh[0, 0], mesh[1, 0] - mesh[0, 0]) for mesh in (xs, ys))
     found = Affine(a, b, xs[0, 0] - (a + b) / 2, d, e, ys[0, 0] - (d + e) / 2)
@@ -269,10 +283,8 @@ def _from_mesh(array: xr.DataArray, y: Hashable, x: Hashable, recorded: Affine) 
 def _remapped_rpcs(rpcs: RPC, to_new: Affine) -> RPC:
     # RPCs count from the first pixel's centre, transforms from its corner.
     sample, line = apply(to_new, rpcs.samp_off + 0.5, rpcs.line_off + 0.5)
-    changes = {
-        "samp_off": sample - 0.5,
-        "line_off": line - 0.5,
-        "samp_scale": rpcs.samp_scale * to_new.a,
-        "line_scale": rpcs.line_scale * to_new.e,
-    }
-    return RPC(**rpcs.to_dict() | changes)
+    moved = RPC(**rpcs.to_dict())
+    moved.samp_off, moved.line_off = sample - 0.5, line - 0.5
+    moved.samp_scale *= to_new.a
+    moved.line_scale *= to_new.e
+    return moved

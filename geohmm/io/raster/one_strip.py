@@ -1,5 +1,6 @@
 """Read a large TIFF of one compressed strip, which GDAL would decode whole, in memory, for each window."""
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -21,18 +22,20 @@ from geohmm.io.raster.gdal import GdalFile
 from geohmm.window import Window
 
 LARGE = 64 * 2**20  # bytes of pixels; a smaller file is simply one block
-SLAB_BYTES = 4 * 2**20  # of rows that are decoded at once
+BLOCK_BYTES = 4 * 2**20  # of rows that are decoded at once
 STREAMED_ROWS = 2000  # GDAL streams only a taller strip
 DEFLATE = 8, 32946
 # TIFF's codes: LZW, Deflate, LZMA and ZSTD take a predictor, and PackBits ignores one.
 PREDICTED, PACKBITS = (5, *DEFLATE, 34925, 50000), 32773
 PLAIN_COLOURS = 0, 1, 2, 3  # grey either way round, RGB and a palette; GDAL converts the others
 
-Take = Callable[[np.ndarray], None]  # receives each slab as rows of bytes
+Take = Callable[[np.ndarray], None]  # receives each block as rows of bytes
 
 
 @dataclass(frozen=True)
 class OneStrip:
+    """Where the compressed strips of such a TIFF lie, and how they are encoded."""
+
     file: GdalFile
     shape: tuple[int, int, int]  # (row, column, band) of a strip
     dtype: np.dtype  # in the file's byte order
@@ -43,15 +46,15 @@ class OneStrip:
     @classmethod
     def of(cls, file: GdalFile, dataset: DatasetReader) -> "OneStrip | None":
         """Return None for any other file, and for any layout that GDAL decodes in a special way."""
-        dtype, (rows, cols) = np.dtype(dataset.dtypes[0] if dataset.count else "u1"), dataset.shape
-        is_large = rows > STREAMED_ROWS and rows * cols * dataset.count * dtype.itemsize > LARGE
+        (rows, cols), size = dataset.shape, sum(np.dtype(dtype).itemsize for dtype in dataset.dtypes)
+        is_large = rows > STREAMED_ROWS and rows * cols * size > LARGE
         is_striped = is_large and dataset.block_shapes[0] in (dataset.shape, (1, cols))
         if not (is_striped and dataset.driver == "GTiff" and Path(file.path).is_file()):
             return None
         import tifffile  # GDAL does not report every tag that it applies
 
         with tifffile.TiffFile(file.path) as tiff:
-            page, dtype = tiff.pages.first, dtype.newbyteorder(tiff.byteorder)  # type: ignore[arg-type]
+            page, dtype = tiff.pages.first, np.dtype(dataset.dtypes[0]).newbyteorder(tiff.byteorder)  # type: ignore[arg-type]
         is_plain = (
             page.compression in (*PREDICTED, PACKBITS)
             and page.predictor in (1, 2, 3)
@@ -66,57 +69,53 @@ class OneStrip:
             file, (rows, cols, dataset.count // len(spans)), dtype, int(page.compression), predictor, spans
         )
 
-    def read(self, indexes: Sequence[int], rows: slice, cols: slice, out: np.ndarray | None) -> np.ndarray:
-        """Bands, counted from 1. A strip is decoded when first needed, and kept on disk for the run."""
-        window, layers, cuts = Window.at(rows, cols), [], {}
-        slabs = Window.of(self.shape).rows_of(step := max(SLAB_BYTES // self._row_bytes, 1))
+    def read(self, indexes: Sequence[int], window: Window) -> list[np.ndarray]:
+        """Read bands, counted from 1. A strip is decoded when first needed, and kept on disk for the run."""
+        blocks = Window.of(self.shape).rows_of(step := max(BLOCK_BYTES // self._row_bytes, 1))
         near = slice(window.top // step, (window.bottom - 1) // step + 1)
-        for strip, band in (divmod(index - 1, self.shape[2]) for index in indexes):
-            if strip not in cuts:
-                keys, decode = (
-                    [(slab, self.file, strip) for slab in slabs],
-                    partial(self._decode, strip, slabs),
-                )
-                blocks = [block.result() for block in cache.request(keys, SLAB_BYTES, DISK, decode)[near]]
-                cuts[strip] = assemble([*map(BlockKey, slabs[near])], blocks, window)
-            layers.append(cuts[strip][band])
-        return np.stack(layers, out=out)
+
+        @functools.cache
+        def cut(strip: int) -> np.ndarray:
+            keys = [(block, self.file, strip) for block in blocks]
+            futures = cache.request(keys, BLOCK_BYTES, DISK, partial(self._decode, strip, blocks))
+            return assemble(
+                [*map(BlockKey, blocks[near])], [future.result() for future in futures[near]], window
+            )
+
+        return [cut(strip)[band] for strip, band in (divmod(index - 1, self.shape[2]) for index in indexes)]
 
     def _decode(
-        self, strip: int, slabs: list[Window], wanted: list[tuple[Window, GdalFile, int]]
+        self, strip: int, windows: list[Window], wanted: list[tuple[Window, GdalFile, int]]
     ) -> list[Block]:
-        """Only one thread can decode a strip, so a second does all the rest meanwhile."""
+        """Cut a strip into blocks on disk. Only one thread can decode it, so a second does all the rest."""
         blocks: list[Future[Block]] = []
-
-        def kept(stored: np.ndarray) -> Block:
-            return cache.spill(self._values(stored).transpose(2, 0, 1))
 
         def take(stored: np.ndarray) -> None:
             wait(blocks[-2:-1])
-            blocks.append(helper.submit(kept, stored))
+            blocks.append(helper.submit(lambda: cache.spill(self._values(stored).transpose(2, 0, 1))))
 
         decode = self._inflate if self.codec in DEFLATE else self._stream
         with ThreadPoolExecutor(1) as helper:
             try:
-                decode(*self.spans[strip], slabs, take)
+                decode(*self.spans[strip], windows, take)
             except (GeohmmError, IsalError, EOFError):  # type: ignore[misc]
                 raise GeohmmError(
                     f"cannot read {self.file}: it is cut short or damaged; fetch it again"
                 ) from None
-        return [blocks[slabs.index(key[0])].result() for key in wanted]
+        return [blocks[windows.index(key[0])].result() for key in wanted]
 
     @property
     def _row_bytes(self) -> int:
         return prod(self.shape[1:]) * self.dtype.itemsize
 
     def _inflate(self, offset: int, _size: int, windows: Sequence[Window], take: Take) -> None:
-        """Three times as fast as the zlib that GDAL streams with."""
+        """Decode Deflate with ISA-L, which is three times as fast as the zlib that GDAL streams with."""
         inflater = IgzipDecompressor(DECOMP_ZLIB)
         with Path(self.file.path).open("rb") as file:
             file.seek(offset)
 
             def inflated(most: int) -> bytes:
-                given = file.read(SLAB_BYTES // 4) if inflater.needs_input else b""
+                given = file.read(BLOCK_BYTES // 4) if inflater.needs_input else b""
                 piece = inflater.decompress(given, most)
                 if not (given or piece or inflater.eof or file.peek(1)):
                     raise EOFError
@@ -129,10 +128,13 @@ class OneStrip:
                     lacking -= len(pieces[-1])
                 take(np.frombuffer(b"".join(pieces), np.uint8).reshape(window.shape[0], -1))
             while not inflater.eof:  # damage can lengthen the stream, whose checksum is at its end
-                inflated(SLAB_BYTES)
+                inflated(BLOCK_BYTES)
 
     def _stream(self, offset: int, size: int, windows: Sequence[Window], take: Take) -> None:
-        """GDAL streams a strip only if it holds bytes, so it is shown a TIFF of bytes around it."""
+        """Let GDAL decode the strip.
+
+        It streams only bytes, so it is shown a TIFF of bytes around the strip.
+        """
 
         def read(dataset: DatasetReader) -> None:
             for window in windows:
@@ -147,7 +149,7 @@ class OneStrip:
                 replace(self.file, path=f"/vsisparse/{joined.name}").use(read, shared=False)
 
     def _values(self, stored: np.ndarray) -> np.ndarray:
-        """(row, column, band) from rows of bytes, with TIFF's predictors undone."""
+        """Turn rows of bytes into values (row, column, band), with TIFF's predictors undone."""
         rows, size, native = len(stored), self.dtype.itemsize, self.dtype.newbyteorder("=")
         shape = (rows, *self.shape[1:])
         if self.predictor == 3:  # differences of bytes, in planes from the most significant
@@ -155,11 +157,13 @@ class OneStrip:
             big_endian = planes.transpose(0, 2, 1).copy().view(native.newbyteorder(">"))
             return big_endian.reshape(shape).astype(native)
         values = stored.view(self.dtype).reshape(shape).astype(native, copy=False)
-        return values.view(f"u{size}").cumsum(1, f"u{size}").view(native) if self.predictor == 2 else values
+        if self.predictor == 2:  # differences of whole numbers, which wrap round
+            return values.view(f"u{size}").cumsum(1, f"u{size}").view(native)
+        return values
 
 
 def _header(rows: int, row_bytes: int, codec: int, size: int) -> bytes:
-    """Of a BigTIFF of one band of bytes, whose strip follows."""
+    """Return the header of a BigTIFF of one band of bytes, whose strip follows."""
     tags = {256: row_bytes, 257: rows, 258: 8, 259: codec, 262: 1, 273: 192, 278: rows, 279: size}
     entries = b"".join(struct.pack("<HHQQ", tag, 16, 1, value) for tag, value in tags.items())
     return b"II" + struct.pack("<HHHQQ", 43, 8, 0, 16, len(tags)) + entries + bytes(8)

@@ -5,23 +5,24 @@ xarray keeps coordinates through arithmetic, just as through `where`, so only th
 
 import logging
 from collections import defaultdict, deque
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from math import prod
 from typing import Any
 from weakref import WeakValueDictionary
 
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.base import tokenize
 
 from geohmm.errors import GeohmmError
-from geohmm.io.products.granule import TIMELESS, Band, Granule, Naming, numbered_bands
+from geohmm.io.products.granule import TIMELESS, Band, Granule, numbered_bands
 from geohmm.io.products.quality_layers import layer_of
 from geohmm.io.raster.align import Alignment
 from geohmm.io.raster.array import ArrayRaster, chunks_for, reader_of
-from geohmm.io.raster.file import files_behind
+from geohmm.io.raster.file import Raster, files_behind, stored_legend
 from geohmm.io.raster.gdal import stamp
 from geohmm.io.raster.grid import Grid, decode_attributes, spatial_dims
 from geohmm.io.scene.fill import sample_windows
@@ -30,13 +31,14 @@ from geohmm.io.scene.reader import SceneReader, scene_reader_of
 
 log = logging.getLogger("geohmm")
 
+LARGE_CHUNKS = 96 * 2**20  # bytes of all bands at one place, beyond which stored chunks are kept on disk
 NODATA_ATTRIBUTES = ("_FillValue", "nodata", "missing_value")
 _PLACES = ("lat", "lon", "latitude", "longitude", "xc", "yc")
 
 
 @dataclass(frozen=True)
 class Dimensions:
-    """Lists have one entry a layer, in the order of `dims`."""
+    """What each 2-D layer of a DataArray is. Lists have one entry a layer, in the order of `dims`."""
 
     array: xr.DataArray
     siblings: int = 0  # the images in its Dataset, itself included
@@ -75,7 +77,7 @@ class Dimensions:
         if not self.identities or len(set(self.identities)) < len(self.identities):
             return False
         images = {
-            (step, date) for (_, step), (_, date) in zip(self.identities, self._moments, strict=True) if step
+            (step, date) for (_, step), date in zip(self.identities, self._moments[1], strict=True) if step
         }
         steps = {step for step, _ in images}
         return len(steps) == len(images) or (len(steps) == 1 and all(date for _, date in images))
@@ -83,59 +85,62 @@ class Dimensions:
     def each(self, values: xr.Variable) -> list[Any]:
         return values.set_dims({dim: self.array.sizes[dim] for dim in self.dims}).values.ravel().tolist()
 
-    def namings(self) -> list[Naming]:
-        own, coordinate = str(self.array.name or ""), self.array.coords.get("band")
-        is_known = spectral_word(own) or terrain_word(own) or layer_of(own)
+    def namings(self) -> list[tuple[str, tuple[str, ...]]]:
+        """Return each layer's variable and its aliases."""
+        name, coordinate, labels = (
+            str(self.array.name or ""),
+            self.array.coords.get("band"),
+            xr.Variable((), ""),
+        )
+        is_known = spectral_word(name) or terrain_word(name) or layer_of(name)
         if self.band is not None and not self.identities:
             labels = xr.Variable(self.band, np.array(self._labels(self.band), object))
-        elif not self.identities and (is_known or (self.siblings and not own.startswith("__"))):
-            labels = xr.Variable((), own)
+        elif not self.identities and (is_known or (self.siblings and not name.startswith("__"))):
+            labels = xr.Variable((), name)
         elif coordinate is not None and (
             self.identities or (coordinate.size == 1 and coordinate.item() != 1)
         ):
             labels = coordinate.variable.astype(str)
-        else:
-            labels = xr.Variable((), "")
         if not self.identities:
-            return [Naming(label) for label in self.each(labels)]
+            return [(label, ()) for label in self.each(labels)]
         is_series = any(step > 1 for _, step in self.identities)
         return [  # the bands may have been renamed since the scene was opened
-            Naming(
+            (
                 name if label in ("", str(step)) else label.removesuffix(f"_{step}"),
                 (label or (f"{name}_{step}" if is_series and step else name),),
             )
             for label, (name, step) in zip(self.each(labels), self.identities, strict=True)
         ]
 
-    def times(self) -> list[tuple[int | None, str | None]]:
-        """Places in the series, from 1, and dates."""
+    def times(self) -> Iterator[tuple[int | None, str | None]]:
+        """Yield each layer's place in the series, from 1, and its date."""
+        keys, dates = self._moments
         steps: Sequence[int | None] = [step for _, step in self.identities]
         if not self.identities:
-            ranks = {moment: rank for rank, moment in enumerate(sorted({key for key, _ in self._moments}), 1)}
-            steps = [ranks[key] if len(ranks) > 1 else None for key, _ in self._moments]
+            ranks = {moment: rank for rank, moment in enumerate(sorted(set(keys)), 1)}
+            steps = [ranks[key] if len(ranks) > 1 else None for key in keys]
         elif not self.is_scene:
-            steps = [
-                step and count
-                for step, count in zip(steps, occurrences([name for name, _ in self.identities]), strict=True)
-            ]
-        return [(step, date) for step, (_, date) in zip(steps, self._moments, strict=True)]
+            counts = occurrences([name for name, _ in self.identities])
+            steps = [step and count for step, count in zip(steps, counts, strict=True)]
+        return zip(steps, dates, strict=True)
 
     @cached_property
-    def _moments(self) -> list[tuple[tuple[Any, ...], str | None]]:
+    def _moments(self) -> tuple[list[Any], list[str | None]]:
         """A key that sorts the layers by time, and their dates."""
         series = {dim: self.array.sizes[dim] for dim in self.dims if dim != self.band}
-        counted = np.arange(np.prod(list(series.values()), dtype=int)).reshape(list(series.values()))
+        places = self.each(xr.Variable(series, np.arange(prod(series.values())).reshape([*series.values()])))
         names = sorted(self.array.coords, key=lambda name: name not in series)
         clocks = (self.array[name].variable for name in names if self._is_time(name))
         clock = next((clock for clock in clocks if set(clock.dims) <= set(self.dims)), xr.Variable((), 0))
         times = self.each(clock if clock.dtype.kind in "iuf" else clock.astype(str))
         texts = list(dict.fromkeys(map(str, times)))
-        dates = {text: found.date for text, found in zip(texts, dates_in(texts), strict=True)}
-        is_ordered = clock.dtype.kind in "Miuf" or all(dates.values())
+        found = dict(zip(texts, dates_in(texts), strict=True))
+        dates = [found[str(time)].date for time in times]
+        is_ordered = clock.dtype.kind in "Miuf" or all(dates)
         return [
-            ((dates[str(time)] or "~", is_ordered and time, place), dates[str(time)])
-            for time, place in zip(times, self.each(xr.Variable(list(series), counted)), strict=True)
-        ]
+            (day or "~", is_ordered and time, place)
+            for day, time, place in zip(dates, times, places, strict=True)
+        ], dates
 
     def _is_time(self, name: Hashable) -> bool:
         return str(name).lower() in ("time", "date", "t") or self.array[name].dtype.kind == "M"
@@ -152,12 +157,8 @@ class Dimensions:
         return [label.decode() if isinstance(label, bytes) else str(label) for label in labels]
 
 
-def is_array(source: object) -> bool:
-    return isinstance(source, xr.DataArray | xr.Dataset | np.ndarray | da.Array)
-
-
 def as_data_array(source: Any, dims: tuple[str, ...] | None = None) -> xr.DataArray:
-    """A masked array gets NaN at its gaps."""
+    """Wrap an array as a DataArray. A masked array gets NaN at its gaps."""
     if isinstance(source, np.ma.MaskedArray):
         values = np.ma.filled(source.astype(np.promote_types(source.dtype, np.float32)), np.nan)
         return xr.DataArray(values, dims=dims, attrs={"nodata": np.nan})
@@ -165,49 +166,55 @@ def as_data_array(source: Any, dims: tuple[str, ...] | None = None) -> xr.DataAr
 
 
 def declared_nodata(array: xr.DataArray) -> float | None:
-    """The nodata value in the attributes; NaN if xarray has already put NaN in its place."""
+    """Return the nodata value in the attributes, or NaN if xarray has already put NaN in its place."""
     if values := _nodata_values(array):
         return values[0]
     return np.nan if array.dtype.kind == "f" and "_FillValue" in array.encoding else None
 
 
 def granules_of_array(source: Any, name: str, *, is_file: bool = False) -> list[Granule]:
-    """A granule for each date. If `name` is the Dataset's file, it is read by window and not by Dask."""
+    """Return a granule for each date.
+
+    If `name` is the Dataset's file, it is read by window and not by Dask.
+    """
     path = name if is_file else None
-    files = tuple(files_behind(path or source))
+    files, siblings = tuple(files_behind(path or source)), 0
     if isinstance(source, xr.Dataset):
         arrays = images_in(source)
-        if not arrays:
+        if not (siblings := len(arrays)):
             raise GeohmmError(f"{name} has no variable with y and x dimensions to use as a band")
     else:
-        arrays = [without_stale_storage(source if isinstance(source, xr.DataArray) else _labelled(source))]
+        arrays = [without_stale_storage(_labelled(source))]
     grid = Grid.of(max(arrays, key=lambda array: "grid_mapping" in array.encoding | array.attrs))
     members = defaultdict(list)
     for array in map(decode_attributes, arrays):
-        dimensions = Dimensions(array, len(arrays) * isinstance(source, xr.Dataset))
-        bands = _bands(dimensions, _variable(dimensions, grid, path, files))
-        for band, when in zip(bands, dimensions.times(), strict=True):
+        dimensions = Dimensions(array, siblings)
+        for band, when in zip(
+            _bands(dimensions, _variable(dimensions, grid, path, files)), dimensions.times(), strict=True
+        ):
             members[when].append(band)
-    is_series = any(step for step, _ in members)
-    reopened = Dimensions(arrays[0]).is_scene
-    untouched = not path and bool(arrays[0].chunks and scene_reader_of(arrays[0].data))
+    is_series, reopened = any(step for step, _ in members), Dimensions(arrays[0]).is_scene
+    untouched = bool(arrays[0].chunks and scene_reader_of(arrays[0].data))
     granules = []
     for (step, date), bands in sorted(members.items(), key=lambda item: item[0][0] or np.inf):
-        granule = Granule(
-            name,
-            numbered_bands(bands),
-            date=date,
-            files=files,
-            step=step,
-            reopened=reopened,
-            untouched=untouched,
+        if is_series and not step:
+            step, date = TIMELESS, None
+        granules.append(
+            Granule(
+                name,
+                numbered_bands(bands),
+                date=date,
+                files=files,
+                step=step,
+                reopened=reopened,
+                untouched=untouched,
+            )
         )
-        granules.append(replace(granule, date=None, step=TIMELESS) if is_series and not step else granule)
     return granules
 
 
 def images_in(dataset: xr.Dataset) -> list[xr.DataArray]:
-    """The variables on the grid of the largest, with what the Dataset declares for all of them."""
+    """Return the variables on the grid of the largest, with what the Dataset declares for all of them."""
     mappings = [
         name for name, one in dataset.data_vars.items() if {"crs_wkt", "spatial_ref"} & set(one.attrs)
     ]
@@ -222,18 +229,19 @@ def images_in(dataset: xr.Dataset) -> list[xr.DataArray]:
     spatial = set(spatial_dims(max(arrays, key=lambda array: array.size)))
     kept = (*NODATA_ATTRIBUTES, "crs", "_CRS", "transform")
     shared = {name: value for name, value in dataset.attrs.items() if name in kept or ":" in name}
-    shared |= {"grid_mapping": mappings[0]} if mappings else {}
+    if mappings:
+        shared["grid_mapping"] = mappings[0]
     return [
-        array.assign_attrs(
-            {k: v for k, v in shared.items() if k not in array.attrs and k not in array.encoding}
-        )
+        array.assign_attrs({k: v for k, v in shared.items() if k not in array.attrs | array.encoding})
         for array in arrays
         if spatial <= set(array.dims)
     ]
 
 
 def _labelled(array: Any) -> xr.DataArray:
-    """A plain array of (y, x), (band, y, x), (y, x, band) or (time, band, y, x)."""
+    """Name the dimensions of a plain array: (y, x), (band, y, x), (y, x, band) or (time, band, y, x)."""
+    if isinstance(array, xr.DataArray):
+        return array
     if array.ndim not in (2, 3, 4):
         raise GeohmmError(
             f"the array has shape {array.shape}; an image is (y, x), (band, y, x) or (time, band, y, x)"
@@ -245,26 +253,37 @@ def _labelled(array: Any) -> xr.DataArray:
 
 
 def _variable(dimensions: Dimensions, grid: Grid, path: str | None, files: tuple[str, ...]) -> ArrayRaster:
-    array = dimensions.array
+    """Choose how an array is read: from its file, by the reader that made it, or as Dask's chunks."""
+    array, name = dimensions.array, path or "the array"
     if array.dtype.kind not in "biuf":
-        raise GeohmmError(f"{path or 'the array'} holds {array.dtype} values; an image needs real numbers")
-    spatial, data = spatial_dims(array), array.variable
-    count = array.size // (grid.shape[0] * grid.shape[1])
-    kind = array.dtype.str[1:].replace("i", "u" if array.attrs.get("_Unsigned") == "true" else "i")
-    dtype = np.dtype({"b1": "u1", "f2": "f4"}.get(kind, kind))
-    reader = reader_of(data.data) if data.chunks and array.dims[-2:] == spatial else None
-    reader = reader if isinstance(reader, SceneReader) else None
-    stored = array.encoding.get("preferred_chunks", {})
-    block = (
-        reader.block.shape if reader else (stored.get(spatial[0], 1), stored.get(spatial[1], grid.shape[1]))
-    )
-    if not path and data.chunks is None:
-        data = data.chunk(dict(zip(spatial, chunks_for((count, *grid.shape), dtype)[1:], strict=True)))
-    token = tokenize((path, stamp(path), array.name) if path else (data.data.name, data.dims, str(dtype)))
-    return ArrayRaster(
-        token, path or "the array", data, (*dimensions.dims, *spatial), grid, (str(dtype),) * count,
-        block, files if path else (), reader, is_lazy=array.chunks is not None and reader is None,
+        raise GeohmmError(f"{name} holds {array.dtype} values; an image needs real numbers")
+    kind = array.dtype.str[1:]
+    if array.attrs.get("_Unsigned") == "true":
+        kind = kind.replace("i", "u")
+    dtype, count = np.dtype({"b1": "u1", "f2": "f4"}.get(kind, kind)), array.size // grid.extent.size
+    (y, x), data, stored = spatial_dims(array), array.variable, array.encoding.get("preferred_chunks", {})
+    block = stored.get(y, 1), stored.get(x, grid.shape[1])
+    raster = partial(
+        ArrayRaster, name=name, data=data, dims=(*dimensions.dims, y, x), grid=grid,
+        dtypes=(str(dtype),) * count, nodata=(None,) * count, legend=stored_legend(array.attrs),
     )  # fmt: skip
+    if path:
+        raster = partial(raster, token=(path, stamp(path), array.name), files=files, is_slow=bool(files))
+        if files and prod(map(min, block, grid.shape)) * dtype.itemsize * count > LARGE_CHUNKS:
+            return raster(large_chunks=block)
+        return raster(block_shape=block)
+    if not data.chunks:
+        data = data.chunk(dict(zip((y, x), chunks_for((count, *grid.shape), dtype)[1:], strict=True)))
+    token = data.data.name, data.dims, dtype
+    if array.dims[-2:] == (y, x) and isinstance(reader := reader_of(data.data), SceneReader):
+        return raster(token=token, reader=reader, block_shape=reader.block.shape, is_slow=reader.slow)
+    legend = stored_legend(array.attrs)
+    for file in files[:1]:  # arithmetic may have dropped the attributes
+        with suppress(GeohmmError):
+            legend = legend or Raster.open(file).legend
+    return raster(
+        token=token, legend=legend, data=data, block_shape=block, is_chunked=True, is_lazy=bool(array.chunks)
+    )
 
 
 def _bands(dimensions: Dimensions, variable: ArrayRaster) -> list[Band]:
@@ -273,7 +292,7 @@ def _bands(dimensions: Dimensions, variable: ArrayRaster) -> list[Band]:
     def numbers(coordinate: str, otherwise: Any) -> list[float]:
         if coordinate in array.coords and set(array[coordinate].dims) <= set(dimensions.dims):
             return dimensions.each(array[coordinate].variable.astype(float))
-        values, count = np.array(otherwise, float).ravel(), len(variable.dtypes)
+        values, count = np.array(otherwise, float).ravel(), variable.count
         if len(values) not in (1, count) and len(set(values)) > 1:
             raise GeohmmError(
                 f"{variable.name} has {count} bands but {len(values)} {coordinate}s; correct them"
@@ -284,12 +303,15 @@ def _bands(dimensions: Dimensions, variable: ArrayRaster) -> list[Band]:
     offset = numbers("offset", attrs.get("offsets", attrs.get("add_offset", 0.0)))
     # An attribute can name another gap than the coordinate, as after rioxarray's `reproject`.
     nodata, fills = numbers("nodata", np.nan), _nodata_values(array)
-    if variable.dtypes[0].startswith("u") and array.dtype.kind == "i":
+    is_unsigned = variable.dtypes[0].startswith("u") and array.dtype.kind == "i"
+    if is_unsigned:
         fills = [fill % 256**array.dtype.itemsize for fill in fills]
-    valid = _valid_range(array, variable.dtypes[0])
+    valid = _valid_range(array, is_unsigned)
     return [
-        Band(naming, variable, at + 1, scale[at], offset[at], (nodata[at], *fills), valid=valid)
-        for at, naming in enumerate(dimensions.namings())
+        Band(
+            name, variable, at + 1, scale[at], offset[at], (nodata[at], *fills), valid=valid, aliases=aliases
+        )
+        for at, (name, aliases) in enumerate(dimensions.namings())
     ]
 
 
@@ -298,23 +320,21 @@ def _nodata_values(array: xr.DataArray) -> list[float]:
     return [float(value) for values in given if values is not None for value in np.ravel(values)]
 
 
-def _valid_range(array: xr.DataArray, dtype: str) -> tuple[float, float] | None:
-    """CF's valid_range, valid_min and valid_max, in the units of the array's values."""
+def _valid_range(array: xr.DataArray, is_unsigned: bool) -> tuple[float, float] | None:
+    """Return CF's valid_range, valid_min and valid_max, in the units of the array's values."""
     attrs, encoding = array.attrs, array.encoding
     given = attrs.get("valid_range", (attrs.get("valid_min"), attrs.get("valid_max")))
     given = given.replace(",", " ").split() if isinstance(given, str) else list(np.ravel(given))
     if len(given) != 2 or given == [None, None] or (array.dtype.kind == "f" and "dtype" not in encoding):
         return None  # arithmetic keeps the attributes, but not the encoding
-    limits = np.array([(-np.inf, np.inf)[at] if given[at] is None else given[at] for at in (0, 1)], float)
-    if dtype.startswith("u") and array.dtype.kind == "i" and limits[0] > limits[1]:
+    limits = np.where([limit is None for limit in given], (-np.inf, np.inf), np.array(given, float))
+    if is_unsigned and limits[0] > limits[1]:
         limits %= 256**array.dtype.itemsize
-    scale, offset = (
-        float((encoding | attrs).get(name, usual)) for name, usual in (("scale_factor", 1), ("add_offset", 0))
-    )
-    is_unpacked = bool({"scale_factor", "add_offset"} & set(encoding))
+    packing = {"scale_factor": 1, "add_offset": 0}
+    scale, offset = (float((packing | encoding | attrs)[name]) for name in packing)
     # The limits of packed values are physical if they are floats.
     is_physical = any(isinstance(limit, float | np.floating) for limit in given)
-    if is_unpacked:
+    if packing.keys() & encoding:  # xarray has unpacked the values
         limits = (limits if is_physical else limits * scale + offset) + np.array([-0.5, 0.5]) * scale
     elif is_physical and array.dtype.kind != "f":
         limits = np.rint((limits - offset) / scale)
@@ -336,17 +356,11 @@ def marked_as_opened(scene: xr.DataArray, *, is_light: bool) -> xr.DataArray:
     scene.encoding["stored"] = True
     for name in _STORAGE:
         scene[name].attrs.update(scene=scene.data.name, stored_as=str(scene.dtype))
+    remembered = scene
     if is_light:
-        _recent.append(scene.copy(deep=False))
-    _opened[scene.data.name] = _recent[-1] if is_light else scene
+        _recent.append(remembered := scene.copy(deep=False))
+    _opened[scene.data.name] = remembered
     return scene
-
-
-def without_mark(array: xr.DataArray) -> xr.DataArray:
-    """A copy that is not marked as opened, since `scene *= 2` keeps the mark."""
-    copy = array.copy(deep=False)
-    copy.encoding = {name: value for name, value in array.encoding.items() if name != "stored"}
-    return copy
 
 
 def without_stale_storage(array: xr.DataArray) -> xr.DataArray:
@@ -387,14 +401,11 @@ def _is_opened(array: xr.DataArray, name: str) -> bool:
 
 def _under(array: xr.DataArray, scene: xr.DataArray) -> xr.DataArray | None:
     """The opened scene's pixels that the array has, if it is a window of them."""
-    grid, own = Grid.of(array), Grid.of(scene)
-    if grid.shape != own.shape and not (grid.has_transform and own.has_transform):
+    grid, whole = Grid.of(array), Grid.of(scene)
+    if grid.shape != whole.shape and not (grid.has_transform and whole.has_transform):
         return None
-    shift = Alignment.between(own, grid, "the scene").shift
-    if shift is None or min(shift) < 0:
-        return None
-    window = scene[:, shift[0] : shift[0] + grid.shape[0], shift[1] : shift[1] + grid.shape[1]]
-    return window if window.shape[1:] == grid.shape else None
+    window = Alignment.between(whole, grid, "the scene").shifted(grid.extent)
+    return scene[:, *window.slices] if window and window.shape == grid.shape else None
 
 
 def _counterparts(array: xr.DataArray, scene: xr.DataArray) -> list[list[int]]:
@@ -413,12 +424,15 @@ def _counterparts(array: xr.DataArray, scene: xr.DataArray) -> list[list[int]]:
 
 def _are_stored(array: xr.DataArray, scene: xr.DataArray | None) -> np.ndarray:
     """By band, whether it still holds stored values: mostly the scene's, or with no scene whole numbers."""
-    count = int(np.prod(array.shape[:-2]))
-    counterparts = [[]] * count if scene is None else _counterparts(array, scene)
+    count = prod(array.shape[:-2])
+    counterparts = [] if scene is None else _counterparts(array, scene)
     marks, stride = np.ravel(array.coords.get("nodata", np.nan)), max(array.shape[-2:]) // 256 + 1
     verdicts: dict[int, bool] = {}
     # All of the array is read only if the windows show nothing but gaps.
-    for rows, cols in (*sample_windows(*array.shape[-2:])[::-1], (slice(None, None, stride),) * 2):
+    for rows, cols in (
+        *(one.slices for one in sample_windows(array.shape[-2:])[::-1]),
+        (slice(None, None, stride),) * 2,
+    ):
         new, old = da.compute(
             array.data[..., rows, cols], None if scene is None else scene.data[:, rows, cols]
         )

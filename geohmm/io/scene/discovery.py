@@ -6,28 +6,31 @@ import os
 import re
 from collections import defaultdict
 from contextlib import suppress
-from datetime import date
 from pathlib import Path
 from typing import Any
 
+import dask.array as da
 import numpy as np
+import xarray as xr
+from rasterio.enums import ColorInterp
 
 from geohmm.errors import GeohmmError
 from geohmm.io.products import stac
 from geohmm.io.products.acquisitions import acquisitions_in, of_metadata
-from geohmm.io.products.granule import TIMELESS, Band, FlagBand, Granule, Naming, numbered_bands
+from geohmm.io.products.granule import TIMELESS, Band, Granule, numbered_bands
 from geohmm.io.products.quality_layers import Flags
 from geohmm.io.products.stac import is_stac
 from geohmm.io.raster.align import same_ground
-from geohmm.io.raster.array import is_dataset, north_up, open_dataset
-from geohmm.io.raster.fetch import contents, file_name, is_archive, natural_order, read_metadata
-from geohmm.io.raster.file import Raster, absolute, is_zarr
+from geohmm.io.raster.array import open_dataset
+from geohmm.io.raster.fetch import contents, file_name, is_archive, metadata_text, natural_order
+from geohmm.io.raster.file import MASK_BAND, Raster, absolute, is_zarr
 from geohmm.io.raster.gdal import is_virtual
-from geohmm.io.scene.arrays import granules_of_array, images_in, is_array
+from geohmm.io.raster.grid import spatial_dims
+from geohmm.io.scene.arrays import granules_of_array, images_in
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.fill import sample_windows
-from geohmm.io.scene.names import dates_in, occurrences, stem_of, terrain_word
-from geohmm.io.scene.variables import file_layer, with_own_dates
+from geohmm.io.scene.names import dates_in, occurrences, terrain_word
+from geohmm.io.scene.variables import file_layer, with_found_dates
 
 log = logging.getLogger("geohmm")
 
@@ -42,95 +45,100 @@ _SIDECARS = (".aux.xml", ".ovr", ".msk", ".hdr", ".tfw", ".pgw", ".jgw", ".wld",
 
 
 def find_granules(
-    input: Any, *, mosaic: bool, clouds: bool, aoi: Any, season: tuple[date, date] | None
+    input: Any, *, mosaic: bool, clouds: bool, aoi: Any, season: stac.Season | None
 ) -> list[Granule]:
-    """Granules in the order given. Band files of one product make one granule, wherever they are listed."""
+    """Return granules in the order given. Band files of one product make one, wherever they are listed."""
     inputs = input if isinstance(input, list | tuple) and not is_stac(input) else [input]
     if not inputs:
         raise GeohmmError("there is no input; give a raster, a product folder or an array")
-    items = [path for item in inputs for path in (_expanded(os.fspath(item)) if _is_path(item) else [item])]
-    items = _without_sidecars(items)
-    places = {path: at for at, path in enumerate(dict.fromkeys(filter(_is_path, items)))}
+    items = _without_sidecars([part for item in inputs for part in _expanded(item)])
+    places = {
+        path: at for at, path in enumerate(dict.fromkeys(item for item in items if isinstance(item, str)))
+    }
     products: dict[str, list[Granule]] = {}  # a product comes at the first of its files
     for acquisition in acquisitions_in(list(places), look_around=True):
-        own = [path for path in acquisition.delivery.files if path in places and acquisition.holds(path)]
-        own.sort(key=places.__getitem__)
-        if fresh := [path for path in own if path not in products]:
-            products |= {path: [] for path in fresh} | {fresh[0]: [acquisition.granule(own, clouds=clouds)]}
-    paperwork = _metadata_files([path for path in places if path not in products])
-    items = [item for item in items if not (_is_path(item) and item in paperwork)]
+        files = sorted(filter(acquisition.holds, places.keys() & acquisition.files), key=places.__getitem__)
+        if fresh := [path for path in files if path not in products]:
+            products |= {path: [] for path in fresh} | {fresh[0]: [acquisition.granule(files, clouds=clouds)]}
+    documents = _metadata_files([path for path in places if path not in products])
+    items = [item for item in items if not (isinstance(item, str) and item in documents)]
     granules = []
     for number, item in enumerate(items, 1):
-        if is_array(item):
+        if isinstance(item, xr.DataArray | xr.Dataset | np.ndarray | da.Array):
             granules += granules_of_array(item, f"array {number}" if len(items) > 1 else "the array")
-        elif _is_path(item) and item in products:
+        elif isinstance(item, str) and item in products:
             granules += products[item]
             products[item] = []
         elif is_stac(item):
-            granules += stac.granules_of(item, aoi=aoi, season=season, clouds=clouds)
-        elif _is_path(item):
-            granules += _from_path(item, mosaic, clouds)
-        else:
+            granules += stac.granules_of_items(item, aoi=aoi, season=season, clouds=clouds)
+        elif not isinstance(item, str):
             raise GeohmmError(f"cannot open this {type(item).__name__}; pass paths, STAC items or arrays")
+        elif acquisitions := of_metadata(item):
+            granules += [acquisition.granule(clouds=clouds) for acquisition in acquisitions]
+        elif (Path(item).is_dir() and not is_zarr(item)) or is_archive(item):
+            granules += _from_container(item, mosaic, clouds)
+        else:
+            granules += granules_of_file(item)
     return _without_maps(granules, named=True)
 
 
-def _is_path(item: Any) -> bool:
-    return isinstance(item, str | os.PathLike)
-
-
-def _expanded(item: str) -> list[str]:
-    if is_virtual(item):
+def _expanded(item: Any) -> list[Any]:
+    """Turn a path or a pattern into absolute paths, as strings. Anything else stays as it is."""
+    if isinstance(item, os.PathLike):
+        item = os.fspath(item)
+    if not isinstance(item, str) or is_virtual(item):
         return [item]
-    item = str(Path(item).expanduser()) if item.startswith("~/") else item
+    if item.startswith("~/"):
+        item = os.path.expanduser(item)  # noqa: PTH111
     if Path(item).exists() or not glob.has_magic(item):
         return [absolute(item)]
     if matches := sorted(glob.glob(item, recursive=True), key=natural_order):  # noqa: PTH207
-        return [absolute(match) for match in matches]
+        return list(map(absolute, matches))
     raise GeohmmError(f"no file matches {item}; check the pattern")
 
 
 def _without_sidecars(items: list[Any]) -> list[Any]:
-    """A header or a SNAP .dim file stands for its data, which is taken once."""
+    """Drop sidecars. A header or a SNAP .dim file stands for its data, which is taken once."""
     paths = {item for item in items if isinstance(item, str)}
-    kept = []
+    kept: list[Any] = []
     for item in items:
-        data = _data_of(item) if isinstance(item, str) else None
-        if data and data not in paths:
-            kept.append(data)
-        elif not data and not (isinstance(item, str) and item.lower().endswith(_SIDECARS)):
+        if isinstance(item, str) and (data := _data_of(item)):
+            kept += {data} - paths
+        elif not (isinstance(item, str) and item.lower().endswith(_SIDECARS)):
             kept.append(item)
     return kept or items
 
 
 def _data_of(path: str) -> str | None:
+    """Find the data that an ENVI header or a SNAP .dim file describes."""
     stem, suffix = os.path.splitext(path)  # noqa: PTH122
-    endings = {".hdr": ("", ".raw", ".bin", *_RASTERS), ".dim": (".data",)}.get(suffix.lower(), ())
-    test = os.path.isdir if suffix.lower() == ".dim" else os.path.isfile
-    return next((stem + ending for ending in endings if test(stem + ending)), None)
+    if suffix.lower() == ".dim" and Path(f"{stem}.data").is_dir():
+        return f"{stem}.data"
+    files = (stem + ending for ending in ("", ".raw", ".bin", *_RASTERS) if suffix.lower() == ".hdr")
+    return next(filter(os.path.isfile, files), None)
 
 
 def _metadata_files(paths: list[str]) -> set[str]:
-    """The documents that `folder/*` lists beside imagery, unless they lead to other imagery."""
+    """Return the documents that `folder/*` lists beside imagery, unless they lead to other imagery."""
     names = defaultdict(set)
     for path in paths:
         names[Path(path).parent].add(file_name(path) + "/" * os.path.isdir(path))  # noqa: PTH112
-    found = []
-    for folder, own in names.items():
-        if not any(name.lower().endswith((*_RASTERS, "/")) for name in own):
-            continue
-        for file in (folder / name for name in sorted(own) if name.lower().endswith(_DOCUMENTS)):
-            if os.path.isfile(file) and not _is_input(file.as_posix(), own):  # noqa: PTH113
-                found.append(file.as_posix())
+    found = [
+        file.as_posix()
+        for folder, held in names.items()
+        if any(name.lower().endswith((*_RASTERS, "/")) for name in held)
+        for file in map(folder.joinpath, sorted(held))
+        if file.suffix.lower() in _DOCUMENTS and file.is_file() and not _is_input(file.as_posix(), held)
+    ]
     if found:
         log.info("Not used, since they are no imagery: %s.", listed(list(map(file_name, found))))
     return set(found)
 
 
 def _is_input(document: str, neighbours: set[str]) -> bool:
-    """Whether it is a product's metadata, or STAC or a raster for GDAL that reads no listed neighbour."""
+    """Return whether it is a product's metadata, or STAC or a raster that reads no listed neighbour."""
     if is_stac(document):
-        text = read_metadata(document)
+        text = metadata_text(document)
         linked = re.findall(r'"href": *"(?:\./)?([^/"]+/?)', text)
         return bool(re.search('"(stac_version|assets)"', text)) and neighbours.isdisjoint(linked)
     if of_metadata(document):
@@ -140,18 +148,11 @@ def _is_input(document: str, neighbours: set[str]) -> bool:
     return False
 
 
-def _from_path(path: str, mosaic: bool, clouds: bool) -> list[Granule]:
-    if acquisitions := of_metadata(path):
-        return [acquisition.granule(None, clouds=clouds) for acquisition in acquisitions]
-    if (Path(path).is_dir() and not is_zarr(path)) or is_archive(path):
-        return _from_container(path, mosaic, clouds)
-    return granules_of_file(path)
-
-
 def _from_container(path: str, mosaic: bool, clouds: bool) -> list[Granule]:
+    """Describe a folder or archive: its products, or else its rasters, or else the archives in it."""
     files = contents(path)
     if acquisitions := acquisitions_in(files):
-        return [acquisition.granule(None, clouds=clouds) for acquisition in acquisitions]
+        return [acquisition.granule(clouds=clouds) for acquisition in acquisitions]
     granules = _nearest_rasters(files)
     archives = [
         file for file in files if is_archive(file) and not file.lower().endswith((".shp.zip", ".gdb.zip"))
@@ -173,8 +174,8 @@ def _from_container(path: str, mosaic: bool, clouds: bool) -> list[Granule]:
 
 
 def _nearest_rasters(files: list[str]) -> list[Granule]:
-    """The rasters down to the highest folder level that has imagery."""
-    headed = {_data_of(file) for file in files if file.lower().endswith(".hdr")}
+    """Describe the rasters down to the highest folder level that has imagery."""
+    headed = set(map(_data_of, files))
     rasters = [file for file in files if file in headed or file.lower().endswith(_RASTERS)]
     rasters = rasters or [file for file in files if file.lower().endswith(_PICTURES)]
     granules: list[Granule] = []
@@ -188,15 +189,17 @@ def _nearest_rasters(files: list[str]) -> list[Granule]:
 
 
 def _is_imagery(granule: Granule) -> bool:
-    return not (_is_map(granule, named=False) or file_layer(granule) or terrain_word(stem_of(granule)))
+    return not (_is_map(granule, named=False) or file_layer(granule) or terrain_word(granule.stem))
 
 
 def _is_map(granule: Granule, *, named: bool) -> bool:
-    """geohmm's own results and, unless the user has `named` it, whatever has a palette."""
+    """Recognise geohmm's results and, unless the user has `named` it, whatever has a palette."""
     raster = granule.bands[0].raster
     if not isinstance(raster, Raster) or granule.product:
         return False
-    return (raster.is_result or (raster.has_palette and not named)) and not file_layer(granule)
+    return (raster.is_result or (ColorInterp.palette in raster.colours and not named)) and not file_layer(
+        granule
+    )
 
 
 def _without_maps(granules: list[Granule], *, named: bool) -> list[Granule]:
@@ -208,17 +211,16 @@ def _without_maps(granules: list[Granule], *, named: bool) -> list[Granule]:
 
 
 def _belong_together(granules: list[Granule]) -> bool:
-    """Whether a folder's images all have dates, or else have as many bands over the same ground."""
+    """Return whether a folder's images all have dates, or else have as many bands over the same ground."""
     firsts = {granule.name: granule for granule in reversed(granules)}.values()  # of a file's dates or tiles
     images = list(filter(_is_imagery, firsts)) or list(firsts)
     if len(images) < 2:
         return True
-    dates = [granule.date for granule in with_own_dates(images, strict=False)]
-    if all(dates) and all(same_ground(images[0].grid, one.grid) or len(set(dates)) > 1 for one in images):
+    dates = {granule.date for granule in with_found_dates(images, strict=False)}
+    if all(dates) and len(dates) > 1:
         return True
-    return all(
-        len(one.bands) == len(images[0].bands) and same_ground(images[0].grid, one.grid) for one in images
-    )
+    is_alike = all(dates) or len({len(one.bands) for one in images}) == 1
+    return is_alike and all(same_ground(images[0].grid, one.grid) for one in images)
 
 
 _HDF4 = b"\x0e\x03\x13\x01"
@@ -227,12 +229,15 @@ _TILE = re.compile(r"-?\d{10}-\d{10}(?=\.\w+$)")
 
 
 def granules_of_file(path: str) -> list[Granule]:
-    if is_dataset(path):
+    """Describe a raster file that is no known product, with a granule for each of its dates."""
+    if is_zarr(path) or (Path(path).suffix.lower() in (".nc", ".nc4") and Path(path).is_file()):
         dataset = open_dataset(path)
         if images := images_in(dataset):
-            return granules_of_array(
-                dataset if is_zarr(path) else north_up(dataset, images[0]), path, is_file=True
-            )
+            y = spatial_dims(images[0])[0]
+            rises = y in dataset.coords and dataset[y].dtype.kind in "iuf" and dataset[y][0] < dataset[y][-1]
+            if rises and not is_zarr(path):  # NetCDF files often start in the south, and GDAL turns them over
+                dataset = dataset.isel({y: slice(None, None, -1)})
+            return granules_of_array(dataset, path, is_file=True)
     raster = _open(path)
     if raster.count and not raster.times:
         return [_granule(raster)]
@@ -281,38 +286,34 @@ def _open(path: str) -> Raster:
 
 
 def _granule(raster: Raster) -> Granule:
-    outline = []
+    outline, alpha = [], _alpha(raster)
     if raster.has_mask:
-        outline.append(FlagBand(raster, None, Flags("the file's mask", codes=(0,)), is_outline=True))
-    alpha = _alpha(raster)
+        outline.append(Band("", raster, MASK_BAND, flags=Flags("the file's mask", codes=(0,))))
     if alpha:
-        outline.append(
-            FlagBand(raster, alpha, Flags("the alpha band", usable=(1e-6, np.inf)), is_outline=True)
-        )
-    bands = (
-        Band(
-            Naming(raster.descriptions[at] or "", (), at + 1, default=at + 1 not in raster.bad),
-            raster, at + 1, raster.scales[at], raster.offsets[at], valid=raster.valid[at],
-        )
-        for at in range(raster.count)
-        if at + 1 != alpha
-    )  # fmt: skip
+        outline.append(Band("", raster, alpha, flags=Flags("the alpha band", usable=(1e-6, np.inf))))
+    about = zip(raster.descriptions, raster.scales, raster.offsets, raster.valid, strict=True)
+    bands = tuple(
+        Band(text or "", raster, n, scale, offset, valid=valid, number=n, default=n not in raster.bad)
+        for n, (text, scale, offset, valid) in enumerate(about, 1)
+        if n != alpha
+    )
     name, tiles = _TILE.subn("", raster.name)
-    date = dates_in([raster.acquired])[0].date if raster.acquired else None
-    return Granule(name, tuple(bands), tuple(outline), date=date, tile=bool(tiles))
+    return Granule(name, bands, tuple(outline), date=dates_in([raster.acquired])[0].date, tile=bool(tiles))
 
 
 def _alpha(raster: Raster) -> int | None:
-    """GDAL tags band 4 of any 8-bit image as alpha, near infrared included. True alpha is two-valued."""
-    names = [(name or "").lower() for name in raster.descriptions]
-    if "alpha" in names[1:]:
-        index = names.index("alpha", 1) + 1  # or the angle of a polarimetric decomposition
-    elif raster.alpha:
-        index = raster.alpha
-    else:
-        return None
-    sample = np.concatenate(
-        [raster.read([index], *window).ravel() for window in sample_windows(*raster.grid.shape)]
-    )
-    shown = sample[(sample > 0) & (sample != raster.nodata[index - 1])]
-    return index if not len(shown) or np.isin(shown, (1, 255, 65535)).mean() > 0.8 else None
+    """Find the alpha band, which is mostly two-valued.
+
+    GDAL tags band 4 of any 8-bit image as alpha, near infrared included, and a polarimetric angle
+    has that name too.
+    """
+    named = [n for n, text in enumerate(raster.descriptions[1:], 2) if str(text).lower() == "alpha"]
+    tagged = [
+        n for n, colour in enumerate(raster.colours, 1) if colour == ColorInterp.alpha and raster.count > 1
+    ]
+    for index in named[:1] or tagged[-1:]:
+        sample = np.array([raster.read([index], window) for window in sample_windows(raster.grid.shape)])
+        shown = sample[(sample > 0) & (sample != raster.nodata[index - 1])]
+        if not len(shown) or np.isin(shown, (1, 255, 65535)).mean() > 0.8:
+            return index
+    return None

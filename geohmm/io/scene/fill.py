@@ -8,18 +8,19 @@
 """
 
 import logging
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby, product
+from itertools import chain, product
+from typing import Any
 
-import dask.array as da
 import numpy as np
 
-from geohmm.io.products.granule import TIMELESS, Band, Granule
-from geohmm.io.raster.array import ArrayRaster
+from geohmm.io.products.granule import Granule, read_samples
 from geohmm.io.raster.nodata import storables
 from geohmm.io.scene.bands import Image
+from geohmm.window import Window
 
 log = logging.getLogger("geohmm")
 
@@ -35,15 +36,17 @@ _WINDOW, _STRETCH = 96, 32  # pixels
 _MOST = 8  # of the twelve stretches
 
 
-def bands_that_show_fill(granule: Granule, variables: Sequence[str]) -> tuple[str, ...]:
-    """Further variables to read, so that rule 2 does not depend on the choice of bands."""
-    own = [name for name in granule.variables if name in variables]
-    if granule.product or not own or not _may_have_joint_fill(granule):
-        return ()
-    band = granule.bands[0]
-    if 0 in (*band.fills, band.opened.nodata[band.index - 1]):
-        return ()
-    return tuple(name for name in granule.variables if name not in own)[: max(ENOUGH_BANDS - len(own), 0)]
+def bands_that_show_fill(granule: Granule, variables: set[str]) -> list[str]:
+    """Return further variables to read, so that rule 2 does not depend on the choice of bands."""
+    chosen, first = variables.intersection(granule.variables), granule.bands[0]
+    if (
+        granule.product
+        or not chosen
+        or not _may_have_joint_fill(granule)
+        or 0 in (*first.fills, first.nodata)
+    ):
+        return []
+    return [name for name in granule.variables if name not in chosen][: max(ENOUGH_BANDS - len(chosen), 0)]
 
 
 def with_undeclared_fill(images: Sequence[Image], *, edges: bool, compute: bool) -> list[Image]:
@@ -53,78 +56,78 @@ def with_undeclared_fill(images: Sequence[Image], *, edges: bool, compute: bool)
         band = granule.bands[0]
         # An export's fills are those of its sensor, so only its file declares anything.
         fills = band.opened.nodata if granule.product else [v for one in granule.bands for v in one.fills]
-        is_declared = storables(fills, band.dtype) or granule.flags or granule.untouched or 0 in band.fills
-        if edges and not is_declared and (compute or not is_lazy(granule)):
+        is_declared = storables(fills, band.dtype) or granule.masks or granule.untouched or 0 in band.fills
+        if edges and not is_declared and (compute or not granule.is_lazy):
             kinds[granule.variables].append(granule)
-    found: dict[int, float | None] = {}
+    found: dict[Granule, float | None] = {}
     for granules in kinds.values():
-        probes = granules[:: -(-len(granules) // _PROBES)]
+        probes = _some_of(granules)
         borders = (_border_of(granule) for granule in probes if not granule.product)
-        fill = _clouds_of(probes)
-        fill = next((border for border in borders if border is not None), None) if fill is None else fill
-        found |= dict.fromkeys(map(id, granules), fill)
+        shown = (fill for fill in chain([_clouds_of(probes)], borders) if fill is not None)
+        found |= dict.fromkeys(granules, next(shown, None))
     return [
-        replace(image, granules=tuple(_with_fill(one, found.get(id(one))) for one in image.granules))
+        replace(image, granules=tuple(_with_fill(one, found.get(one)) for one in image.granules))
         for image in images
     ]
 
 
-def is_lazy(granule: Granule) -> bool:
-    """Whether reading it would compute a Dask array of the user's."""
-    return any(isinstance(band.raster, ArrayRaster) and band.raster.is_lazy for band in granule.bands)
+def _some_of(items: list[Any]) -> list[Any]:
+    return items[:: math.ceil(len(items) / _PROBES)]
 
 
-def sample_windows(height: int, width: int) -> list[tuple[slice, slice]]:
-    """The corners, the middle of each side and the centre."""
-    return list(product(_thirds(height, _WINDOW), _thirds(width, _WINDOW)))
+def sample_windows(shape: tuple[int, ...]) -> list[Window]:
+    """Return windows at the corners, the middle of each side and the centre."""
+    return [Window(*rows, *cols) for rows, cols in product(*(_thirds(size, _WINDOW) for size in shape))]
 
 
 def _may_have_joint_fill(granule: Granule) -> bool:
-    is_outlined = any(flag.is_outline for flag in granule.flags)
+    is_outlined = any(flag.is_outline for flag in granule.masks)
     return len(granule.variables) >= ENOUGH_BANDS and not (
-        is_outlined or granule.untouched or granule.step == TIMELESS
+        is_outlined or granule.untouched or granule.is_timeless
     )
 
 
 def _with_fill(granule: Granule, border: float | None) -> Granule:
+    """Apply rules 1 and 2, and add the `border` that rules 3 and 4 have found."""
     if granule.untouched:
         return granule
-    first = granule.bands[0]
-    usual = _JOINT if _may_have_joint_fill(granule) else ()
-    joint = [value for value in storables((*usual, border), first.dtype) if value not in first.fills]
+    first, joint = granule.bands[0], [border]
+    if _may_have_joint_fill(granule):
+        joint[:0] = _JOINT
+    fills = [value for value in storables(joint, first.dtype) if value not in first.fills]
     bands = []
     for band in granule.bands:
-        dtype = np.dtype(band.dtype)
+        suspect, ceiling, valid = list(_IMPOSSIBLE), None, band.valid
         # An unsigned band has no impossible value with which to mark gaps, so it gives up its greatest.
-        spare = np.iinfo(dtype).max if joint and not band.fills and dtype in ("uint16", "uint32") else None
-        suspect = storables((*_IMPOSSIBLE, spare, border if border == -999 else None), dtype)
-        valid = band.valid or ((-_HUGE, _HUGE) if dtype.kind == "f" else None)
-        bands.append(replace(band, suspect=suspect, valid=valid, ceiling=65534 if spare == 65535 else None))
-    return replace(
-        granule,
-        bands=tuple(bands),
-        joint_fills=tuple(min(value, bands[0].ceiling or value) for value in joint),
-    )
+        if fills and not band.fills and band.dtype in ("uint16", "uint32"):
+            suspect.append(np.iinfo(band.dtype).max)
+            ceiling = 65534 if band.dtype == "uint16" else None
+        if border == -999:
+            suspect.append(-999)
+        if band.dtype.kind == "f":
+            valid = valid or (-_HUGE, _HUGE)
+        bands.append(replace(band, suspect=storables(suspect, band.dtype), valid=valid, ceiling=ceiling))
+    return granule.with_bands(bands, joint_fills=tuple(min(fill, bands[0].ceiling or fill) for fill in fills))
 
 
 def _border_of(granule: Granule) -> float | None:
-    """Rule 3. Any other value counts if more than three bands hold it along most of the edge."""
+    """Apply rule 3. Any other value counts if more than three bands hold it along most of the edge."""
     shape = granule.grid.shape
-    bands = [band for band in granule.bands if band.opened.grid.shape == shape]
-    bands = bands[:: -(-len(bands) // _PROBES)]
-    windows = sample_windows(*shape)
-    values = _read(bands, windows)
+    bands = _some_of([band for band in granule.bands if band.opened.grid.shape == shape])
+    values = read_samples(bands, windows := sample_windows(shape))
     flat: Counter[float] = Counter()
-    for stretch in _stretches(shape, windows, values):
-        if stretch[0].size >= 8 and (stretch == stretch.flat[0]).all():
+    for edge in _stretches(*shape):
+        window, part = next(pair for pair in zip(windows, values, strict=True) if pair[0] & edge == edge)
+        stretch = part[:, *edge.within(window).slices]
+        if edge.size >= 8 and (stretch == stretch.flat[0]).all():
             flat[float(stretch.flat[0])] += 1
     # Sea level and flat ground are real.
-    usual = [fill for fill in FILLS if granule.step != TIMELESS or fill not in (0, 255)]
+    usual = [fill for fill in FILLS if not granule.is_timeless or fill not in (0, 255)]
     is_plain = len(bands) <= ENOUGH_BANDS  # in a picture, any value may be a plain background
     found = [
         v for v, count in flat.items() if v in usual or abs(v) > _HUGE or (count >= _MOST and not is_plain)
     ]
-    if _is_spike(-999, np.concatenate([part.ravel() for part in values]), 3):
+    if _is_spike(-999, np.array(values), 3):
         found.append(-999.0)
     for value in found[:1]:
         log.warning(
@@ -132,23 +135,23 @@ def _border_of(granule: Granule) -> float | None:
             "pass --nodata to say which value is fill, or --nodata nan if none is.", granule.name, value,
         )  # fmt: skip
         return value
-    for value in (value for value, count in flat.items() if count >= _MOST and granule.step != TIMELESS):
-        log.warning(
-            "%s has a border of %g, which will get a class; if it is fill, pass --nodata.",
-            granule.name,
-            value,
-        )
+    for value, count in flat.items():
+        if count >= _MOST and not granule.is_timeless:
+            log.warning(
+                "%s has a border of %g, which will get a class; if it is fill, pass --nodata.",
+                granule.name,
+                value,
+            )
     return None
 
 
 def _clouds_of(dates: Sequence[Granule]) -> float | None:
-    """Rule 4. Pixels that hold the value on every date do not count: they may be water."""
+    """Apply rule 4. Pixels that hold the value on every date do not count, as they may be water."""
     first = dates[0]
     bands = [one.bands[0] for one in dates if one.grid.shape == first.grid.shape]
-    if len(first.bands) > 1 or len({(one.date, one.step) for one in dates}) < 2 or len(bands) < 2:
+    if len(first.bands) > 1 or len({(one.when) for one in dates}) < 2 or len(bands) < 2:
         return None
-    parts = _read(bands, sample_windows(*first.grid.shape))
-    values = np.concatenate([part.reshape(len(bands), -1) for part in parts], axis=1)
+    values = np.hstack(read_samples(bands, sample_windows(first.grid.shape)))
     reach = 3 if (np.nan_to_num(values) % 1 == 0).all() else 3e-4  # an index x 10,000, or as it is
     for fill in _CLOUDS:
         if fill not in bands[0].fills and _is_spike(fill, values[:, (values != fill).any(0)], reach):
@@ -161,37 +164,19 @@ def _clouds_of(dates: Sequence[Granule]) -> float | None:
 
 
 def _is_spike(value: float, values: np.ndarray, reach: float) -> bool:
-    """Whether it is ten times as common as all the other values within `reach` of it."""
+    """Return whether it is ten times as common as all the other values within `reach` of it."""
     near = values[(values >= value - reach) & (values <= value + reach)]
     return (near == value).sum() > 10 * ((near != value).sum() + 1)
 
 
-def _read(bands: Sequence[Band], windows: Sequence[tuple[slice, slice]]) -> list[np.ndarray]:
-    """Stored values (band, y, x) of each window, in one computation."""
-    parts: list[list] = [[] for _ in windows]
-    for _, group in groupby(bands, lambda band: id(band.raster)):
-        own = list(group)
-        source = own[0].opened
-        read = source.chunks if isinstance(source, ArrayRaster) and source.is_chunked else source.read
-        for part, window in zip(parts, windows, strict=True):
-            part.append(read([band.index for band in own], *window))
-    return [np.concatenate(part) for part in da.compute(parts)[0]]
+def _stretches(height: int, width: int) -> list[Window]:
+    """Return the stretches of edge at both ends and in the middle of each side."""
+    across = [Window(row, row + 1, *cols) for row in (0, height - 1) for cols in _thirds(width, _STRETCH)]
+    return across + [
+        Window(*rows, col, col + 1) for col in (0, width - 1) for rows in _thirds(height, _STRETCH)
+    ]
 
 
-def _stretches(
-    shape: tuple[int, int], windows: Sequence[tuple[slice, slice]], values: Sequence[np.ndarray]
-) -> Iterator[np.ndarray]:
-    """Values (band, pixel) at both ends and in the middle of each side."""
-    for axis, edge in product((0, 1), (0, -1)):
-        for span in _thirds(shape[1 - axis], _STRETCH):
-            for window, part in zip(windows, values, strict=True):
-                across, along = window[axis], window[1 - axis]
-                at_edge = across.start == 0 if edge == 0 else across.stop == shape[axis]
-                if at_edge and along.start <= span.start and span.stop <= along.stop:
-                    yield part.take(edge, axis + 1)[:, span.start - along.start : span.stop - along.start]
-                    break
-
-
-def _thirds(size: int, length: int) -> list[slice]:
+def _thirds(size: int, length: int) -> list[tuple[int, int]]:
     length = min(length, size)
-    return [slice(start, start + length) for start in sorted({0, (size - length) // 2, size - length})]
+    return [(start, start + length) for start in sorted({0, (size - length) // 2, size - length})]

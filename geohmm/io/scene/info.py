@@ -11,7 +11,7 @@ import xarray as xr
 
 from geohmm.commands import checked
 from geohmm.io.raster.align import describe
-from geohmm.io.raster.array import reader_of
+from geohmm.io.raster.array import read_windows, reader_of
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.nodata import is_missing
 from geohmm.io.scene.bands import listed
@@ -62,7 +62,7 @@ class Info:
         return "\n\n".join(["\n".join(f"{title:8} {text}" for title, text in lines.items() if text), *shown])
 
     def _variables(self) -> pd.DataFrame:
-        """One row for each variable and way of storing it."""
+        """Return a row for each variable and way of storing it."""
         groups = self.bands.groupby(["variable", "scale", "offset"], sort=False)
         if groups.ngroups > 3 * self.bands["variable"].nunique():  # Level 1 has a scale for each date
             groups = self.bands.groupby("variable", sort=False)
@@ -94,9 +94,7 @@ def info(input: Any, **options: Any) -> Info:
     """
     scene = examine_scene(input, **options)
     values = _sample(scene.data)
-    valid = np.stack(
-        [~is_missing(band, gap) for band, gap in zip(values, scene["nodata"].values, strict=True)]
-    )
+    valid = ~np.stack(list(map(is_missing, values, scene["nodata"].values)))
     imagery = scene["acquisition"].values > 0
     return Info(
         products=scene.attrs.get("products", []),
@@ -113,22 +111,17 @@ def info(input: Any, **options: Any) -> Info:
 
 
 def _sample(array: da.Array) -> np.ndarray:
-    """Values (band, pixel): all of a small scene, or windows spread over a large one."""
-    count, height, width = array.shape
-    reader = reader_of(array)
+    """Return values (band, pixel): all of a small scene, or windows spread over a large one."""
+    count, extent, reader = len(array), Window.of(array.shape[1:]), reader_of(array)
     if array.size <= _WHOLE_VALUES:
         return array.compute().reshape(count, -1)
     block = reader.block.size if reader else np.prod(array.chunksize[1:])
     across = int(np.clip((_DECODED_VALUES / count / block) ** 0.5, *_WINDOWS))
     side = int(2 ** np.floor(np.log2(np.clip((_WHOLE_VALUES / count) ** 0.5, across, 1024) / across)))
     centres = (np.arange(across) + 0.5) / across
-    starts = (np.unique(centres * size // side * side).astype(int) for size in (height, width))
-    windows = [(slice(top, top + side), slice(left, left + side)) for top, left in product(*starts)]
-    if reader:  # Dask would read the whole chunk that several windows share
-        parts = [reader.read(Window.at(rows, cols) & Window.of(reader.grid.shape)) for rows, cols in windows]
-    else:
-        parts = da.compute(*(array[:, rows, cols] for rows, cols in windows))
-    return np.concatenate([part.reshape(count, -1) for part in parts], axis=1)
+    starts = (np.unique(centres * size // side * side).astype(int) for size in extent.shape)
+    windows = [Window.of((side, side)).moved(*corner) & extent for corner in product(*starts)]
+    return np.hstack([part.reshape(count, -1) for part in read_windows(array, windows)])
 
 
 def _band_table(scene: xr.DataArray, values: np.ndarray, valid: np.ndarray) -> pd.DataFrame:
@@ -146,9 +139,9 @@ def _date_table(scene: xr.DataArray, valid: np.ndarray) -> pd.DataFrame:
     images, times, variables = (scene[name].values for name in ("acquisition", "time", "variable"))
     rows = []
     for number in np.unique(images[images > 0]):
-        own = images == number
-        clear = round(100 * valid[own].all(axis=0).mean(), 1)
-        rows.append((number, times[own][0], clear, listed(variables[own].tolist(), 8)))
+        chosen = images == number
+        clear = round(100 * valid[chosen].all(axis=0).mean(), 1)
+        rows.append((number, times[chosen][0], clear, listed(variables[chosen].tolist(), 8)))
     return pd.DataFrame(rows, columns=["image", "date", "clear %", "bands"]).set_index("image")
 
 

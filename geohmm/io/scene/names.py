@@ -7,12 +7,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import date
 from functools import lru_cache
 from itertools import count, takewhile
-from pathlib import PurePosixPath
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
+
+import pandas as pd
 
 from geohmm.errors import GeohmmError
 from geohmm.indices import INDICES
@@ -55,12 +55,12 @@ class Dated(NamedTuple):
 
 
 def dates_in(names: Sequence[str], *, strict: bool = True) -> list[Dated]:
-    """The first date in each name, or a later one if only that varies. A month stands for its 15th day.
+    """Find the first date in each name, or a later one if only that varies. A month is its 15th day.
 
     All are read in the one order of day and month that fits the most. If `strict`, doubt is refused.
     """
     usual, day_first, month_first = (
-        [_find(name, [*_YEAR_FIRST, *forms]) for name in names] for forms in ((), _DAY_FIRST, _MONTH_FIRST)
+        [_find(name, _YEAR_FIRST + forms) for name in names] for forms in ([], _DAY_FIRST, _MONTH_FIRST)
     )
     found = max(usual, day_first, month_first, key=_count)
     if strict and day_first != month_first and _count(day_first) == _count(month_first):
@@ -69,9 +69,12 @@ def dates_in(names: Sequence[str], *, strict: bool = True) -> list[Dated]:
         return usual
     if _varies(found) or len(names) < 2:
         return found
+    if _count(found) == len(names):
+        later = dates_in([one.rest for one in found], strict=False)
+        if _varies(later) and _count(later) == len(names):
+            return later
     if _count(found):
-        later = dates_in([one.rest for one in found], strict=False) if _count(found) == len(names) else []
-        return later if _varies(later) and _count(later) == len(names) else found
+        return found
     short = [_SHORT_YEAR.search(name) for name in names]
     if strict and all(short) and len({match and match[0] for match in short}) > 1:
         _refuse(names[0])
@@ -80,45 +83,52 @@ def dates_in(names: Sequence[str], *, strict: bool = True) -> list[Dated]:
 
 
 def without_dates(name: str) -> str:
-    found = _find(name, [*_YEAR_FIRST, *_DAY_FIRST, *_MONTH_FIRST])
+    found = _find(name, _YEAR_FIRST + _DAY_FIRST + _MONTH_FIRST)
     while (later := _find(found.rest, _YEAR_FIRST)).date:
         found = later
     return (found if found.date else _find(name, _LOOSE)).rest
 
 
 def parse_dates(dates: Any) -> list[str | None] | None:
-    """The option `dates`: a sequence of dates, or one string with commas. None marks a timeless input."""
+    """Parse the option `dates`: a sequence, or one string with commas. None marks a timeless input."""
     if dates is None:
         return None
-    given = dates.split(",") if isinstance(dates, str) else getattr(dates, "values", dates)
-    texts = [str(item).strip() for item in (given if hasattr(given, "__iter__") else [given])]
+    texts = _items(getattr(dates, "values", dates), ",")
     return [None if text.lower() in _NO_DATE else _day(text, "--dates") for text in texts]
 
 
-def parse_season(season: Any) -> tuple[date, date] | None:
-    """The option `season`: START/END or a pair, both included. Either may be a month, a year or empty."""
+def parse_season(season: Any) -> tuple[str, str] | None:
+    """Parse the option `season`: START/END or a pair, both included.
+
+    Either may be a month, a year or empty.
+    """
     if season is None:
         return None
-    given = season.split("/") if isinstance(season, str) else season
-    ends = list(given) if hasattr(given, "__iter__") else []
-    if len(ends) == 1 and re.fullmatch(r"\d{4}(-\d\d)?", str(ends[0])):
+    ends = _items(season, "/")
+    if re.fullmatch(r"\d{4}(-\d\d)?", "/".join(ends)):
         ends *= 2
     if len(ends) != 2:
         raise GeohmmError(f"--season is {season}; give START/END, as in 2024-03-01/2024-10-31")
-    start, end = (_limit(str(text).strip(), last) for last, text in enumerate(ends))
+    start, end = _limit(ends[0], "start", "1900-01-01"), _limit(ends[1], "end", "2100-01-01")
     if start > end:
         raise GeohmmError(f"--season ends on {end}, before it starts on {start}; give START/END")
     return start, end
 
 
-def _limit(text: str, last: int) -> date:
-    if text.lower() in (*_NO_DATE, ".."):
-        return date(2100 if last else 1900, 1, 1)
-    if re.fullmatch(r"(19|20)\d\d(-(0[1-9]|1[012]))?", text):
-        import pandas as pd
+def _items(option: Any, separator: str) -> list[str]:
+    """Return the texts in an option: a sequence, one string with separators, or a single value."""
+    if isinstance(option, str) or not hasattr(option, "__iter__"):
+        option = str(option).split(separator)
+    return [str(item).strip() for item in option]
 
-        return (pd.Period(text).end_time if last else pd.Period(text).start_time).date()
-    return date.fromisoformat(_day(text, "--season"))
+
+def _limit(text: str, side: Literal["start", "end"], farthest: str) -> str:
+    """Return the day on which a season starts or ends."""
+    if text.lower() in (*_NO_DATE, ".."):
+        return farthest
+    if re.fullmatch(r"(19|20)\d\d(-(0[1-9]|1[012]))?", text):
+        return str(pd.Period(text).asfreq("D", side))
+    return _day(text, "--season")
 
 
 def _day(text: str, option: str) -> str:
@@ -148,12 +158,13 @@ def _find(name: str, forms: Sequence[re.Pattern[str]]) -> Dated:
 
 
 def _date_of(match: re.Match[str]) -> str | None:
-    parts = match.groupdict()
+    parts: dict[str, Any] = match.groupdict()
     if "J" in parts:
         return iso_date(parts["Y"] + parts["J"])
-    month = [name[:3] for name in _MONTHS].index(parts["N"][:3].lower()) + 1 if "N" in parts else parts["M"]
+    if "N" in parts:
+        parts["M"] = [name[:3] for name in _MONTHS].index(parts["N"][:3].lower()) + 1
     with suppress(ValueError):
-        return date(int(parts["Y"]), int(month), int(parts.get("D", 15))).isoformat()
+        return date(int(parts["Y"]), int(parts["M"]), int(parts.get("D", 15))).isoformat()
     return None
 
 
@@ -194,33 +205,28 @@ COMMON_NAMES = {"swir16": "swir1", "swir22": "swir2"}
 
 @lru_cache(4096)
 def key_of(name: str) -> str:
-    """What is the same for B04 and b4."""
+    """Return what is the same for B04 and b4."""
     name = name.strip().casefold()
     return re.sub(r"^b0(?=\d)", "b", COMMON_NAMES.get(name, name))
 
 
-def stem_of(granule: Granule) -> str:
-    return PurePosixPath(granule.name.rpartition(":")[2] if '":' in granule.name else granule.name).stem
-
-
 def rest_of(granule: Granule) -> str:
-    """The file's name without its date."""
-    return without_dates(stem_of(granule)) if granule.date else stem_of(granule)
+    """Return the file's name without its date."""
+    return without_dates(granule.stem) if granule.date else granule.stem
 
 
 def spectral_word(name: str) -> str:
-    """The one band or index that a name mentions, if any."""
+    """Return the one band or index that a name mentions, if any."""
     words = set(_SPECTRAL.findall(name))
     return words.pop() if len(words) == 1 else ""
 
 
 def terrain_word(name: str) -> str:
-    found = _TERRAIN.findall(name)
-    return found[-1] if found and not _SPECTRAL.search(name) else ""
+    return "" if _SPECTRAL.search(name) else "".join(_TERRAIN.findall(name)[-1:])
 
 
 def steady_part(name: str) -> str:
-    """A name without what changes from one image of a series to the next."""
+    """Return a name without what changes from one image of a series to the next."""
     return "_".join(word for word in _words(name) if not _VARYING.fullmatch(word))
 
 
@@ -229,37 +235,31 @@ def is_radar(variable: str) -> bool:
 
 
 def split_by_labels(granule: Granule, *, strict: bool) -> list[Granule]:
-    """One granule for each date that the bands' descriptions tell apart."""
+    """Return a granule for each date that the descriptions of a stack's bands tell apart.
+
+    They may be like 20240115_B4, red_2 or 0_B4, or a set of names that repeats.
+    """
     if granule.product or granule.step is not None or len(granule.bands) == 1:
         return [granule]
-    parts = defaultdict(list)
-    labels = _read_labels([band.naming.name for band in granule.bands], strict)
-    for band, label in zip(granule.bands, labels, strict=True):
-        parts[label.date or granule.date, label.step].append(band.called(label.variable))
-    return [
-        replace(granule, bands=tuple(bands), date=date if step != TIMELESS else None, step=step)
-        for (date, step), bands in parts.items()
-    ]
-
-
-def _read_labels(labels: Sequence[str], strict: bool) -> list[Label]:
-    """Descriptions such as 20240115_B4, red_2 or 0_B4, or a set of names that repeats."""
-    if all(labels) and (found := _dated(labels, strict) or numbered(labels) or _repeated(labels)):
-        return found
-    usable = all(labels) and len(set(map(key_of, labels))) == len(labels)
-    return [Label(label if usable or layer_of(label) else "") for label in labels]
+    names, parts = [band.name for band in granule.bands], defaultdict(list)
+    labels = all(names) and (_dated(names, strict) or numbered(names) or _repeated(names))
+    if not labels:
+        usable = all(names) and len(set(map(key_of, names))) == len(names)
+        labels = [Label(name if usable or layer_of(name) else "") for name in names]
+    for band, (variable, day, step) in zip(granule.bands, labels, strict=True):
+        parts[None if step == TIMELESS else day or granule.date, step].append(band.called(variable))
+    return [granule.with_bands(bands, date=day, step=step) for (day, step), bands in parts.items()]
 
 
 def variables_of(names: Sequence[str], groups: Sequence[Hashable], *, guess: bool = False) -> list[str]:
-    """What tells each name, without its date, from the others of its group; empty if nothing does.
+    """Find what tells each name, without its date, from the others of its group. It may be empty.
 
     That is a band or index word, or a part that recurs in other groups, or if we may `guess` any part.
     """
-    words = [_words(name) for name in names]
-    steady = _distinct([_words(steady_part(name)) for name in names])
+    steady = _distinct(list(map(steady_part, names)))
     everywhere = set.intersection(*(set(_SPECTRAL.findall(name)) for name in names))
     known = [
-        spectral_word(" ".join(word for word in _SPECTRAL.findall(name) if word not in everywhere))
+        spectral_word(" ".join(set(_SPECTRAL.findall(name)) - everywhere))
         or (spectral_word(" ".join(_INDEX.findall(name))) if len(names) > 1 else "")
         for name in names
     ]
@@ -268,59 +268,56 @@ def variables_of(names: Sequence[str], groups: Sequence[Hashable], *, guess: boo
         members[key].append(at)
     seen, found = Counter(steady), [""] * len(names)
     for group in members.values():
-        local = _distinct([words[at] for at in group])
-        options = (
+        options: list[list[Any]] = [
             [known[at] for at in group],
-            [known[at] or (steady[at] if seen[steady[at]] > 1 else "") for at in group],
-            local if guess else [],
-        )
-        chosen = next((own for own in options if all(own) and len(set(map(key_of, own))) == len(group)), [])
+            [known[at] or (seen[steady[at]] > 1 and steady[at]) for at in group],
+        ]
+        if guess:
+            options.append(_distinct([names[at] for at in group]))
+        chosen = next((one for one in options if all(one) and len(set(map(key_of, one))) == len(group)), [])
         for at, variable in zip(group, chosen, strict=False):
-            found[at] = "" if variable.isdecimal() else variable
+            if not variable.isdecimal():
+                found[at] = variable
     return found
 
 
 def _dated(labels: Sequence[str], strict: bool) -> list[Label] | None:
     dates = dates_in(labels, strict=strict)
-    places = [at for at, one in enumerate(dates) if one.date]
-    if 2 * len(places) <= len(labels):
+    dated = {at: one for at, one in enumerate(dates) if one.date}
+    if 2 * len(dated) <= len(labels):
         return None
     # Two tiles or satellites of one day are two images.
-    images = [(dates[at].date, *filter(_VARYING.fullmatch, _words(dates[at].rest))) for at in places]
-    rests = [dates[at].rest for at in places]
-    steps = {image: step for step, image in enumerate(dict.fromkeys(images), 1)}
-    found = [Label(label, None, TIMELESS) for label in labels]
-    for at, image, rest, variable in zip(
-        places, images, rests, variables_of(rests, images, guess=True), strict=True
-    ):
+    images = [(day, *filter(_VARYING.fullmatch, _words(rest))) for day, rest in dated.values()]
+    variables = variables_of([one.rest for one in dated.values()], images, guess=True)
+    found, steps = [Label(label, None, TIMELESS) for label in labels], dict[Hashable, int]()
+    for (at, (day, rest)), image, variable in zip(dated.items(), images, variables, strict=True):
         layer = layer_of(rest)
         name = "_".join(filter(None, (layer.word, layer.after))) if layer else variable or spectral_word(rest)
-        found[at] = Label(name, dates[at].date, steps[image])
+        found[at] = Label(name, day, steps.setdefault(image, len(steps) + 1))
     return found
 
 
 def numbered(labels: Sequence[str]) -> list[Label] | None:
-    """Numbers count dates if they run on from 0 or 1 and every date has the same variables."""
+    """Take numbers for dates, if they run on from 0 or 1 and every date has the same variables."""
     for pattern in _NUMBERED:
-        matches = [pattern.fullmatch(label) for label in labels]
-        pairs = [(match["variable"], int(match["step"])) if match else None for match in matches]
-        variables = {pair[0] for pair in pairs if pair}
+        pairs = {
+            label: (match["variable"], int(match["step"]))
+            for label in labels
+            if (match := pattern.fullmatch(label))
+        }
+        variables = {variable for variable, _ in pairs.values()}
         # Earth Engine leaves the first of B4, B4_1 and B4_2 without a number.
-        pairs = [
-            (label, 0) if label in variables else pair for label, pair in zip(labels, pairs, strict=True)
-        ]
-        found = set(filter(None, pairs))
+        pairs |= {label: (label, 0) for label in variables.intersection(labels)}
+        found = set(pairs.values())
         steps = sorted({step for _, step in found})
         is_series = len(steps) > 1 and steps[0] <= 1 and steps[-1] - steps[0] < len(steps)
-        is_complete = len(found) == len(variables) * len(steps) == len(labels) - pairs.count(None)
+        is_complete = len(found) == len(variables) * len(steps) == sum(label in pairs for label in labels)
         is_named = len(variables) > 1 or any(
             map(_SPECTRAL.fullmatch, variables - {"rededge", "red_edge", "swir", "nir"})
         )
         if is_series and is_complete and is_named and 2 * len(found) > len(labels):
-            return [
-                Label(pair[0], None, pair[1] - steps[0] + 1) if pair else Label(label, None, TIMELESS)
-                for label, pair in zip(labels, pairs, strict=True)
-            ]
+            known = {label: Label(name, None, step - steps[0] + 1) for label, (name, step) in pairs.items()}
+            return [known.get(label, Label(label, None, TIMELESS)) for label in labels]
     return None
 
 
@@ -333,7 +330,7 @@ def _repeated(labels: Sequence[str]) -> list[Label] | None:
 
 
 def occurrences(items: Sequence[Hashable]) -> list[int]:
-    """For each item, which occurrence of it that is, from 1."""
+    """Count which occurrence of itself each item is, from 1."""
     counters: dict[Hashable, Iterator[int]] = defaultdict(lambda: count(1))
     return [next(counters[item]) for item in items]
 
@@ -342,12 +339,10 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^-_.() ]+", name)
 
 
-def _distinct(names: Sequence[Sequence[str]]) -> list[str]:
-    """Each list of words without the start and the end that all share."""
-    lead = _shared(names)
-    tail = _shared([words[lead:][::-1] for words in names])
-    return ["_".join(words[lead : len(words) - tail]) for words in names]
-
-
-def _shared(names: Sequence[Sequence[str]]) -> int:
-    return len(list(takewhile(lambda words: len(set(words)) == 1, zip(*names, strict=False))))
+def _distinct(names: Sequence[str]) -> list[str]:
+    """Return each name without the words at the start and at the end that all share."""
+    words = list(map(_words, names))
+    for _ in ("start", "end"):
+        shared = len(list(takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))))
+        words = [rest[shared:][::-1] for rest in words]
+    return list(map("_".join, words))

@@ -1,14 +1,18 @@
-"""Read one granule on the scene's grid, with every gap marked.
+"""Read windows of a scene: on one grid, in one type, with every gap marked.
 
-An image's rows are the variables that are read of it; a slot is a band's place in the scene.
+A scene is a table with a `Row` for each stored band that is read. The rows of one granule share their masks
+and are decoded together. The granules of one image are joined where they overlap, and share their clouds.
+Each band of the scene is one of an image's variables, or an index of several.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from itertools import groupby, pairwise
-from typing import Any, NamedTuple, Protocol
+from operator import or_
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -16,501 +20,408 @@ from dask.base import tokenize
 
 from geohmm.errors import GeohmmError
 from geohmm.indices import Index
-from geohmm.io.products.granule import Band, FlagBand, Granule
-from geohmm.io.raster.align import Alignment, describe, footprint
-from geohmm.io.raster.array import (
-    ArrayRaster,
-    Held,
-    holding,
-    is_held,
-    lazy_array,
-    maker_of,
-    reader_of,
-    registered,
-)
+from geohmm.io.products.granule import Band
+from geohmm.io.raster.align import Alignment, describe
+from geohmm.io.raster.array import ArrayRaster, lazy_array, maker_of, registered
+from geohmm.io.raster.file import BandSource, stack_into
 from geohmm.io.raster.grid import Grid
-from geohmm.io.raster.nodata import is_missing, with_room_for_gaps, write_nodata
-from geohmm.io.scene.bands import Feature, Image, needs_of
+from geohmm.io.raster.nodata import is_missing, write_nodata
+from geohmm.io.scene.bands import Feature, Image
 from geohmm.io.scene.fill import ENOUGH_BANDS
 from geohmm.window import Window
 
-
-class Mask(Protocol):
-    """Marks gaps across bands: a quality layer, a mask file or polygons."""
-
-    def gaps(self, rows: slice, cols: slice) -> np.ndarray:
-        """True at the pixels of a window to leave out."""
-
-
-def all_gaps(screens: Sequence[Mask], rows: slice, cols: slice) -> np.ndarray | None:
-    """Where any of the screens marks a gap; None if there are none."""
-    gaps = None
-    for screen in screens:
-        found = screen.gaps(rows, cols)
-        gaps = found if gaps is None else gaps | found
-    return gaps
-
-
-# How to read a band on the scene's grid, and the part of the scene that it covers.
-Aligner = Callable[[Band | FlagBand], tuple[Alignment, Window]]
-
-
-@dataclass(frozen=True)
-class FlagScreen:
-    """A band of flags on the scene's grid. What it does not cover is a gap."""
-
-    band: FlagBand
-    alignment: Alignment
-
-    def gaps(self, rows: slice, cols: slice) -> np.ndarray:
-        found = self.alignment.read(self.band.read, rows, cols)
-        if found is None:
-            return np.ones(Window.at(rows, cols).shape, bool)
-        flagged, outside = found
-        return flagged if outside is None else flagged | outside
-
-
-@dataclass(frozen=True)
-class BandGroup:
-    """Bands on one grid, which are resampled together."""
-
-    bands: tuple[Band, ...]
-    alignment: Alignment
-
-    def read_into(self, out: np.ndarray, nodata: Sequence[float], rows: slice, cols: slice) -> None:
-        def read(own_rows: slice, own_cols: slice) -> np.ndarray:
-            shape = (len(out), *Window.at(own_rows, own_cols).shape)
-            # On the scene's own lattice GDAL decodes straight into place.
-            values = out if self.alignment.shift and shape == out.shape else np.empty(shape, out.dtype)
-            start = 0
-            for _, group in groupby(self.bands, lambda band: (id(band.raster), band.dtype)):
-                indexes = [band.index for band in group]
-                self.bands[start].opened.read(
-                    indexes, own_rows, own_cols, values[start : start + len(indexes)]
-                )
-                start += len(indexes)
-            for layer, band in zip(values, self.bands, strict=True):
-                if band.ceiling and layer.max() > band.ceiling:
-                    np.minimum(layer, band.ceiling, out=layer)
-            return values
-
-        found = self.alignment.read(read, rows, cols)
-        if found is None:
-            return write_nodata(out, np.ones(out.shape[1:], bool), nodata)
-        values, outside = found
-        if values is not out:
-            out[...] = values
-        if outside is not None:
-            write_nodata(out, outside, nodata)
-
-
-@dataclass(frozen=True)
-class GranuleReader:
-    """Reads a granule's bands into the rows `slots` of its image."""
-
-    slots: tuple[int, ...]
-    groups: tuple[BandGroup, ...]
-    screens: tuple[FlagScreen, ...]
-    window: Window  # the part of the scene that it covers
-    joint_fills: tuple[float, ...]
-    rescaling: tuple[tuple[float, float], ...]  # each band's gain and shift to its image's scaling, if needed
-
-    @classmethod
-    def of(cls, granule: Granule, variables: dict[str, Band], align: Aligner) -> "GranuleReader":
-        """`variables` are the image's rows, each with the band whose scaling it has."""
-        slot_of = {name: slot for slot, name in enumerate(variables)}
-        bands = sorted(granule.bands, key=lambda band: slot_of[band.naming.name])
-        groups = [tuple(group) for _, group in groupby(bands, lambda band: id(align(band)[0]))]
-        edges = np.array([align(group[0])[1] for group in groups])
-        rescaling = [
-            (band.scale / to.scale, (band.offset - to.offset) / to.scale)
-            for band, to in ((band, variables[band.naming.name]) for band in bands)
-        ]
-        return cls(
-            tuple(slot_of[band.naming.name] for band in bands),
-            tuple(BandGroup(group, align(group[0])[0]) for group in groups),
-            tuple(FlagScreen(flag, align(flag)[0]) for flag in granule.flags),
-            Window(*np.where([True, False] * 2, edges.min(0), edges.max(0)).tolist()),
-            granule.joint_fills,
-            tuple(rescaling) if set(rescaling) != {(1, 0)} else (),
-        )
-
-    @property
-    def bands(self) -> list[Band]:
-        return [band for group in self.groups for band in group.bands]
-
-    @property
-    def has_gaps(self) -> bool:
-        """Whether it has any beyond its bands' own values for them."""
-        return bool(self.screens or self.joint_fills) or not all(
-            group.alignment.covers_target for group in self.groups
-        )
-
-    def read_into(self, out: np.ndarray, nodata: Sequence[float], rows: slice, cols: slice) -> None:
-        if (Window.at(rows, cols) & self.window).is_empty:
-            return write_nodata(out, np.ones(out.shape[1:], bool), nodata)
-        gaps = all_gaps(self.screens, rows, cols)
-        if gaps is None or not gaps.all():  # under cloud there is nothing to decode
-            start = 0
-            for group in self.groups:
-                stop = start + len(group.bands)
-                group.read_into(out[start:stop], nodata[start:stop], rows, cols)
-                start = stop
-            self._mark_fills(out, nodata)
-            for values, (gain, shift) in zip(out, self.rescaling, strict=False):
-                values *= gain
-                values += shift
-        if gaps is not None:
-            write_nodata(out, gaps, nodata)
-
-    def _mark_fills(self, out: np.ndarray, nodata: Sequence[float]) -> None:
-        together = len(out) if len(out) >= ENOUGH_BANDS else 1
-        for start in range(0, len(out), together):
-            bands, markers = out[start : start + together], nodata[start : start + together]
-            for fill in map(out.dtype.type, self.joint_fills):
-                if (bands[0] == fill).any():
-                    write_nodata(bands, (bands == fill).all(0), markers)
-        for values, band, marker in zip(out, self.bands, nodata, strict=True):
-            fills = [fill for fill in (*band.fills, *band.suspect) if fill != marker]
-            if not fills and not band.valid:
-                continue
-            # Two quick passes mostly show that there is nothing to do.
-            least, most = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
-            for fill in (fill for fill in fills if least <= fill <= most):
-                write_nodata(values[None], is_missing(values, fill), [marker])
-            if band.valid and (least < band.valid[0] or most > band.valid[1]):
-                write_nodata(values[None], (values < band.valid[0]) | (values > band.valid[1]), [marker])
-
-
-LIFT = 32768
+LIFT = 32768  # raises an int16 DEM to fit a uint16 scene, which would otherwise need 32 bits
 INDEX_LIMIT = 3.0  # a ratio is unbounded near a zero denominator
+# The scale, offset and nodata value of an index, by the kind of the scene's type.
+INDEX_STORAGE = {"f": (1, 0, np.nan), "i": (1e-4, 0, -32768), "u": (1e-4, -3.2, 0)}
 
 
-class BandStorage(NamedTuple):
-    """Physical value = stored value * scale + offset."""
+class Mask(NamedTuple):
+    """What the user leaves out of every band.
 
-    scale: float
+    Each part gives True there, for a window of the uncropped scene.
+    """
+
+    parts: tuple[Callable[[Window], np.ndarray], ...]
+    crop: Window  # the scene's place in the uncropped one
+
+    def gaps(self, window: Window) -> np.ndarray:
+        moved = window.moved(self.crop.top, self.crop.left)
+        return reduce(or_, (part(moved) for part in self.parts), np.zeros(window.shape, bool))
+
+
+class Row(NamedTuple):
+    """One stored band, and what becomes of it in the scene."""
+
+    band: Band  # its source, its variable, its scaling and its values for gaps
+    alignment: Alignment
+    image: int
+    granule: int  # within the image
+    extent: Window  # the part of the scene that the granule covers
+    masks: tuple[tuple[Band, Alignment], ...]  # the granule's; what they do not cover is a gap
+    joint_fills: tuple[float, ...]  # gaps where all the granule's bands hold one of them
+    leads: bool  # where all the image's leading bands are missing, so are those that follow
+    follows: bool
+    has_gaps: bool  # beyond the band's own values for them
+    scale: float  # these three are its variable's in the scene
     offset: float
-    nodata: float
+    nodata: float = np.nan
 
-    def lifted(self) -> "BandStorage":
-        return BandStorage(self.scale, self.offset - LIFT * self.scale, self.nodata + LIFT)
+    @property
+    def variable(self) -> tuple[int, str]:
+        return self.image, self.band.name
 
-    @classmethod
-    def of_index(cls, dtype: np.dtype) -> "BandStorage":
-        """Steps of 0.0001 in an integer type of 16 bits or more."""
-        return {"f": cls(1, 0, np.nan), "i": cls(1e-4, 0, -32768), "u": cls(1e-4, -3.2, 0)}[dtype.kind]
-
-
-class Output(NamedTuple):
-    """Band `slot` of the scene is one of an image's rows, or an index of several."""
-
-    slot: int
-    rows: tuple[int, ...]
-    formula: Index | None
+    @property
+    def rescaling(self) -> tuple[float, float]:
+        """The gain and the shift to its variable's scaling, which is that of a mosaic's first granule."""
+        return self.band.scale / self.scale, (self.band.offset - self.offset) / self.scale
 
 
-@dataclass(frozen=True)
-class ImageReader:
-    granules: tuple[GranuleReader, ...]
-    storage: tuple[BandStorage, ...]  # of each row
-    outputs: tuple[Output, ...]
-    leaders: tuple[int, ...]  # where all these rows are missing, so are the followers
-    followers: tuple[int, ...]
-    is_lifted: bool = False  # it is read as int16, and raised by 32768 to fit a uint16 scene
+class Held(NamedTuple):
+    """A window of some of an array's bands, in memory. It is read in the array's place."""
 
-    def read_into(self, scene: np.ndarray, rows: slice, cols: slice) -> None:
-        """Fill the image's bands of `scene` (band, y, x), in place where their order allows."""
-        is_plain = [(one.rows, one.formula) for one in self.outputs] == [
-            ((row,), None) for row in range(len(self.storage))
-        ]
-        view = _view(scene, [output.slot for output in self.outputs]) if is_plain else None
-        values = np.empty((len(self.storage), *scene.shape[1:]), scene.dtype) if view is None else view
-        self._read(values.view(np.int16) if self.is_lifted else values, rows, cols)
-        if self.is_lifted:
-            values += LIFT  # wraps round, as two's complement does
-        for slot, inputs, index in self.outputs if view is None else ():
-            if index:
-                _derive(
-                    scene[slot], index, [values[row] for row in inputs], [self.storage[row] for row in inputs]
-                )
-            else:
-                scene[slot] = values[inputs[0]]
+    values: np.ndarray
+    indexes: Sequence[int]  # rising
+    window: Window
 
-    def _read(self, out: np.ndarray, rows: slice, cols: slice) -> None:
-        nodata = np.array([storage.nodata for storage in self.storage])
-        wanted, filled = Window.at(rows, cols), set[int]()
-        for granule in sorted(self.granules, key=lambda granule: (wanted & granule.window).is_empty):
-            slots, is_first = list(granule.slots), granule.slots[0] not in filled
-            box = wanted if is_first else wanted & granule.window
-            if box.is_empty:
-                continue
-            window = out[:, *box.within(wanted).slices]
-            view = _view(window, slots)
-            held = window[slots] if view is None else view
-            (GranuleReader.read_into if is_first else _fill_gaps)(
-                granule, held, nodata[slots].tolist(), *box.slices
-            )
-            if view is None:
-                window[slots] = held
-            filled.update(slots)
-        if self.followers:
-            clouds = np.logical_and.reduce([is_missing(out[row], nodata[row]) for row in self.leaders])
-            for row in self.followers:
-                write_nodata(out[row : row + 1], clouds, nodata[row : row + 1])
+    def read(self, indexes: Sequence[int], window: Window, out: np.ndarray | None = None) -> np.ndarray:
+        part = self.values[:, *window.within(self.window).slices]
+        return stack_into(out, [part[bisect_left(self.indexes, index)] for index in indexes])
 
 
-def _view(array: np.ndarray, places: Sequence[int]) -> np.ndarray | None:
-    """`array[places]` without a copy, if they are evenly spaced."""
-    span = range(places[0], places[-1] + 1, max(places[1] - places[0], 1) if len(places) > 1 else 1)
-    return array[span.start : span.stop : span.step] if list(span) == list(places) else None
-
-
-def _fill_gaps(
-    granule: GranuleReader, held: np.ndarray, nodata: Sequence[float], rows: slice, cols: slice
-) -> None:
-    """In a mosaic a pixel comes whole from the first scene that has the most of its bands."""
-    lacking = _missing_bands(held, nodata)
-    if lacking.any():
-        part = np.empty(held.shape, held.dtype)
-        granule.read_into(part, nodata, rows, cols)
-        np.copyto(held, part, where=_missing_bands(part, nodata) < lacking)
-
-
-def _missing_bands(values: np.ndarray, nodata: Sequence[float]) -> np.ndarray:
-    count = np.zeros(values.shape[1:], np.uint16)
-    for band, marker in zip(values, nodata, strict=True):
-        count += is_missing(band, marker)
-    return count
-
-
-def _derive(
-    out: np.ndarray, index: Index, bands: Sequence[np.ndarray], storage: Sequence[BandStorage]
-) -> None:
-    """sum(above x physical) / (sum(below x physical) + constant), stored as `BandStorage.of_index` says."""
-    above, below = np.zeros(out.shape, np.float32), np.full(out.shape, index.constant, np.float32)
-    gaps = np.zeros(out.shape, bool)
-    with np.errstate(all="ignore"):
-        for values, (scale, offset, nodata), up, down in zip(
-            bands, storage, index.above, index.below, strict=True
-        ):
-            gaps |= is_missing(values, nodata)
-            physical = values * np.float32(scale) + np.float32(offset)
-            above += np.float32(up) * physical
-            below += np.float32(down) * physical
-        above /= below
-    gaps |= ~np.isfinite(above)
-    scale, offset, nodata = BandStorage.of_index(out.dtype)
-    stored = (above.clip(-INDEX_LIMIT, INDEX_LIMIT) - np.float32(offset)) / np.float32(scale)
-    out[...] = np.where(gaps, np.float32(nodata), stored if out.dtype.kind == "f" else np.rint(stored))
+Holdings = Mapping[Any, Held]  # by the array
 
 
 @dataclass(frozen=True)
 class SceneReader:
+    """The `Reader` of every opened scene."""
+
     grid: Grid
     dtype: np.dtype
-    storage: tuple[BandStorage, ...]  # of each band
-    images: tuple[ImageReader, ...]
-    screens: tuple[Mask, ...]
+    rows: tuple[Row, ...]  # by image, and within that by granule
+    features: tuple[Feature, ...]  # the scene's bands
+    mask: Mask
+    is_lifted: bool  # the timeless layers are raised by LIFT
 
     @classmethod
     def of(
-        cls, images: Sequence[Image], features: Sequence[Feature], grid: Grid, screens: tuple[Mask, ...]
+        cls, images: Sequence[Image], features: Sequence[Feature], grid: Grid, mask: Mask
     ) -> "SceneReader":
-        alignments: dict[Hashable, tuple[Alignment, Window]] = {}
-
-        def align(band: Band | FlagBand) -> tuple[Alignment, Window]:
-            own = band.opened.grid
-            if own.key not in alignments:
-                alignments[own.key] = (
-                    Alignment.between(own, grid, band.opened.name),
-                    Window.at(*footprint(own, grid)),
-                )
-            return alignments[own.key]
-
-        # An image's rows are its variables: the scene's first, so that they can be read in place.
-        needs = needs_of(features)
-        rows = [
-            {name: image.bands[name] for name in (*needs[image.number], *image.bands)} for image in images
-        ]
-        granules = [
-            [GranuleReader.of(one, own, align) for one in image.granules]
-            for image, own in zip(images, rows, strict=True)
-        ]
-        masked = [bool(screens or set(image.followers) & set(image.bands)) for image in images]
-        # A DEM in int16 must not widen a whole uint16 season to 32 bits.
+        """List the rows of the images, and choose a type that holds them all and can mark their gaps."""
+        rows = list(_rows_of(images, features, grid, is_masked=bool(mask.parts)))
         derived = {feature.image for feature in features if feature.formula}
-        signed = [
-            image.number == 0 and 0 not in derived and _dtype(parts) == np.int16
-            for image, parts in zip(images, granules, strict=True)
-        ]
-        dtype, markers = _storage(granules, masked, signed, bool(derived))
-        outputs = defaultdict(list)
-        for slot, feature in enumerate(features):
-            outputs[feature.image].append((slot, feature))
-        readers, storage = [], dict[int, BandStorage]()
-        for image, own, parts, is_signed in zip(images, rows, granules, signed, strict=True):
-            row = {name: at for at, name in enumerate(own)}
-            stored = tuple(BandStorage(band.scale, band.offset, next(markers)) for band in own.values())
-            made = tuple(
-                Output(slot, tuple(row[name] for name in one.needs), one.formula)
-                for slot, one in outputs[image.number]
-            )
-            is_lifted = is_signed and dtype == np.uint16
-            shown = [one.lifted() if is_lifted else one for one in stored]
-            storage |= {
-                one.slot: BandStorage.of_index(dtype) if one.formula else shown[one.rows[0]] for one in made
-            }
-            leaders, followers = (
-                tuple(row[name] for name in names if name in own)
-                for names in (image.leaders, image.followers)
-            )
-            readers.append(ImageReader(tuple(parts), stored, made, leaders, followers, is_lifted))
-        return cls(
-            grid, dtype, tuple(storage[slot] for slot in range(len(features))), tuple(readers), screens
+        dtype = _common_type(rows)
+        timed, timeless = (
+            _common_type(row for row in rows if row.image),
+            _common_type(row for row in rows if not row.image),
         )
+        if (timed, timeless) == ("uint16", "int16") and 0 not in derived:
+            dtype = timed
+        elif derived and dtype.itemsize == 1:
+            dtype = np.dtype("int16")
+        dtype, nodata = _with_room_for_gaps(rows, dtype)
+        rows = [row._replace(nodata=nodata[row.variable]) for row in rows]
+        return cls(grid, dtype, tuple(rows), tuple(features), mask, (dtype, timeless) == ("uint16", "int16"))
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return (len(self.storage), *self.grid.shape)
-
-    @property
-    def granules(self) -> list[GranuleReader]:
-        return [granule for image in self.images for granule in image.granules]
+        return len(self.features), *self.grid.shape
 
     @cached_property
-    def sources(self) -> list[tuple[Band | FlagBand, Alignment]]:
-        """Every band and mask that is read."""
-        bands = [
-            (band, group.alignment)
-            for granule in self.granules
-            for group in granule.groups
-            for band in group.bands
-        ]
-        return [
-            *bands,
-            *((screen.band, screen.alignment) for granule in self.granules for screen in granule.screens),
-        ]
+    def storage(self) -> np.ndarray:
+        """The scale, the offset and the nodata value of each band, as three rows."""
+        stored = {row.variable: (row.scale, row.offset, row.nodata) for row in self.rows}
+        index = INDEX_STORAGE[self.dtype.kind]
+        scale, offset, nodata = np.transpose(
+            [stored.get((one.image, one.variable), index) for one in self.features]
+        )
+        lift = np.where([self.is_lifted and not one.image for one in self.features], LIFT, 0.0)
+        return np.array([scale, offset - lift * scale, nodata + lift])
 
     @cached_property
-    def arrays(self) -> list[tuple[ArrayRaster, tuple[int, ...], Alignment]]:
-        """The arrays among the sources, with their bands that are read."""
-        found, indexes = {}, defaultdict(set)
-        for band, alignment in self.sources:
-            if isinstance(band.raster, ArrayRaster):
-                found[band.raster.token] = band.raster, alignment
-                indexes[band.raster.token].add(band.index or 1)
-        return [
-            (variable, tuple(sorted(indexes[token])), alignment)
-            for token, (variable, alignment) in found.items()
-        ]
+    def sources(self) -> dict[BandSource, tuple[Alignment, list[int]]]:
+        """Every file and array that is read, with its alignment and the rising numbers of its bands."""
+        found: dict[BandSource, tuple[Alignment, set[int]]] = {}
+        for band, alignment in (pair for row in self.rows for pair in (row[:2], *row.masks)):
+            found.setdefault(band.opened, (alignment, set()))[1].add(band.index)
+        return {source: (alignment, sorted(indexes)) for source, (alignment, indexes) in found.items()}
 
     @cached_property
     def block(self) -> Window:
         """The largest of the files' blocks, on the first one's grid."""
         aligned = [
-            (band.opened.block_shape, how.shift)
-            for band, how in self.sources
-            if how.shift and isinstance(band, Band)
+            (row.band.opened.block_shape, row.alignment.shift) for row in self.rows if row.alignment.shift
         ]
         shapes, shifts = np.array(aligned or [((256, 256), (0, 0))]).swapaxes(0, 1)
         # Dates are a little apart, so their strips fall short of the scene's width.
         whole = 1.5 * shapes.max(0) > self.grid.shape
-        top, left = np.where(whole, 0, -shifts[0]).tolist()
-        rows, cols = np.where(whole, self.grid.shape, shapes.max(0)).tolist()
-        return Window(top, top + rows, left, left + cols)
-
-    def take(self, bands: Sequence[int]) -> "SceneReader":
-        """A reader of only these bands, which gives the same values."""
-        slots, images = {band: slot for slot, band in enumerate(bands)}, []
-        for image in self.images:
-            if outputs := tuple(
-                one._replace(slot=slots[one.slot]) for one in image.outputs if one.slot in slots
-            ):
-                images.append(replace(image, outputs=outputs))
-        return replace(self, storage=tuple(self.storage[band] for band in bands), images=tuple(images))
+        block = Window.of(np.where(whole, self.grid.shape, shapes.max(0)).tolist())
+        return block.moved(*np.where(whole, 0, -shifts[0]).tolist())
 
     @property
     def slow(self) -> bool:
-        return any(band.opened.is_slow for band, _ in self.sources)
+        return any(source.is_slow for source in self.sources)
+
+    @cached_property
+    def _slots(self) -> dict[int, dict[str, int]]:
+        """The place of each band in the scene, by image and variable."""
+        slots: dict[int, dict[str, int]] = defaultdict(dict)
+        for slot, feature in enumerate(self.features):
+            slots[feature.image][feature.variable] = slot
+        return slots
+
+    def take(self, bands: Iterable[int]) -> "SceneReader":
+        """Return a reader of only these bands, which gives the same values."""
+        features = tuple(self.features[band] for band in bands)
+        images = {feature.image for feature in features}
+        return replace(self, features=features, rows=tuple(row for row in self.rows if row.image in images))
 
     def split(self, most: int) -> list["SceneReader"]:
-        """Readers of about `most` consecutive bands each, no two of which decode the same file."""
+        """Return readers of about `most` consecutive bands each, no two of which decode the same file."""
         slots: dict[str, list[int]] = defaultdict(list)
-        for image in self.images:
-            for name in {band.opened.name for granule in image.granules for band in granule.bands}:
-                slots[name] += [output.slot for output in image.outputs]
-        joined = {slot for own in slots.values() if own for slot in range(min(own) + 1, max(own) + 1)}
+        for name, image in {(row.band.opened.name, row.image) for row in self.rows}:
+            slots[name] += self._slots[image].values()
+        joined = {slot for shared in slots.values() for slot in range(min(shared) + 1, max(shared) + 1)}
         starts = [0]
-        for slot in range(1, len(self.storage)):
+        for slot in range(len(self.features)):
             if slot - starts[-1] >= most and slot not in joined:
                 starts.append(slot)
-        return [self.take(range(*ends)) for ends in pairwise([*starts, len(self.storage)])]
+        return [self.take(range(*ends)) for ends in pairwise([*starts, len(self.features)])]
 
     def with_ground(self, values: Collection[float]) -> "SceneReader":
-        """A reader that does not take these values for undeclared fill."""
-
-        def kept(granule: GranuleReader) -> GranuleReader:
-            return replace(
-                granule, joint_fills=tuple(fill for fill in granule.joint_fills if fill not in values)
-            )
-
-        return replace(
-            self, images=tuple(replace(one, granules=tuple(map(kept, one.granules))) for one in self.images)
+        """Return a reader that does not take these values for undeclared fill."""
+        rows = (
+            row._replace(joint_fills=tuple(fill for fill in row.joint_fills if fill not in values))
+            for row in self.rows
         )
+        return replace(self, rows=tuple(rows))
 
-    def read(self, window: Window) -> np.ndarray:
-        """Stored values (band, y, x) of a window that lies inside the scene."""
-        rows, cols = window.slices
-        out = np.empty((len(self.storage), *Window.at(rows, cols).shape), self.dtype)
-        gaps = all_gaps(self.screens, rows, cols)
-        if gaps is None or not gaps.all():
-            with holding(dict(self._fetched(Window.at(rows, cols)))):
-                for image in self.images:
-                    image.read_into(out, rows, cols)
-        if gaps is not None:
-            write_nodata(out, gaps, [storage.nodata for storage in self.storage])
+    def read(self, window: Window, chunks: Sequence[np.ndarray] = ()) -> np.ndarray:
+        """Return stored values (band, y, x).
+
+        `chunks` hold the window of each source that only Dask computes.
+        """
+        out, gaps = np.empty((len(self.features), *window.shape), self.dtype), self.mask.gaps(window)
+        if not gaps.all():
+            held, given = {}, iter(chunks)
+            for source, (alignment, indexes) in self.sources.items():
+                # All dates of an array are read at once, since a stored chunk often spans them.
+                if isinstance(source, ArrayRaster) and (part := alignment.shifted(window)):
+                    values = next(given) if source.is_chunked else source.read(indexes, part)
+                    held[source] = Held(values, indexes, part)
+            for image, rows in groupby(self.rows, lambda row: row.image):
+                if self.is_lifted and not image:
+                    self._read_image(list(rows), held, window, out.view(np.int16))
+                    out[list(self._slots[image].values())] += LIFT  # wraps round, as two's complement does
+                else:
+                    self._read_image(list(rows), held, window, out)
+        write_nodata(out, gaps, self.storage[2])
         return out
 
-    def _fetched(self, window: Window) -> Iterator[tuple[str, Held]]:
-        """All dates of each variable in one read, since a stored chunk often spans them."""
-        for variable, indexes, alignment in self.arrays:
-            box = alignment.shifted(window)
-            if box and not is_held(variable):
-                yield variable.token, Held(variable.read(indexes, *box.slices), indexes, box)
+    def _read_image(self, rows: Sequence[Row], held: Holdings, window: Window, out: np.ndarray) -> None:
+        """Fill one image's bands of `out`, decoding straight into place where their order allows."""
+        slots, planes = self._slots[rows[0].image], dict[str, _Plane]()
+        granules = [list(granule) for _, granule in groupby(rows, lambda row: row.granule)]
+        for granule in sorted(granules, key=lambda granule: (window & granule[0].extent).is_empty):
+            names = [row.band.name for row in granule]
+            if names[0] in planes:
+                _fill_gaps(granule, held, window, planes)
+            else:
+                values = _room_in(out, [slots.get(name, -1) for name in names])
+                _read_granule(granule, held, window, values)
+                planes |= zip(names, map(_Plane, granule, values), strict=True)
+        if followers := [plane for plane in planes.values() if plane.row.follows]:
+            clouds = np.logical_and.reduce([plane.gaps for plane in planes.values() if plane.row.leads])
+            for row, values in followers:
+                write_nodata([values], clouds, [row.nodata])
+        for name, slot in slots.items():
+            if index := self.features[slot].formula:
+                _derive(index, [planes[name] for name in index.bands], out[slot])
+            else:
+                out[slot] = planes[name].values  # NumPy copies nothing if they are in place
 
 
-def _dtype(granules: list[GranuleReader]) -> np.dtype:
-    return np.result_type(*{band.dtype for granule in granules for band in granule.bands})
+def _rows_of(
+    images: Sequence[Image], features: Sequence[Feature], grid: Grid, is_masked: bool
+) -> Iterator[Row]:
+    """List each granule's bands in the scene's order, so that they can be decoded in place."""
+    slots = {(feature.image, feature.variable): slot for slot, feature in enumerate(features)}
+    alignments: dict[Hashable, Alignment] = {}
+
+    def align(band: Band) -> tuple[Band, Alignment]:
+        source = band.opened
+        if (key := source.grid.key) not in alignments:
+            alignments[key] = Alignment.between(source.grid, grid, source.name)
+        return band, alignments[key]
+
+    for image in images:
+        shares_clouds = not set(image.followers).isdisjoint(image.bands)
+        for number, granule in enumerate(image.granules):
+            bands = sorted(granule.bands, key=lambda band: slots.get((image.number, band.name), len(slots)))
+            aligned, masks = list(map(align, bands)), tuple(map(align, granule.masks))
+            extent = reduce(or_, (alignment.footprint for _, alignment in aligned))
+            is_whole = all(alignment.covers_target for _, alignment in aligned)
+            has_gaps = any([is_masked, shares_clouds, masks, granule.joint_fills, not is_whole])
+            for band, alignment in aligned:
+                first = image.bands[band.name]
+                yield Row(
+                    band, alignment, image.number, number, extent, masks, granule.joint_fills,
+                    leads=band.name in image.leaders, follows=band.name in image.followers,
+                    has_gaps=has_gaps, scale=first.scale, offset=first.offset,
+                )  # fmt: skip
 
 
-def _storage(
-    images: list[list[GranuleReader]], masked: list[bool], signed: list[bool], derives: bool
-) -> tuple[np.dtype, Iterator[float]]:
-    """A type that holds every band, and for each row of each image a value that marks its gaps."""
-    granules = [granule for own in images for granule in own]
-    others = [
-        granule for own, is_signed in zip(images, signed, strict=True) if not is_signed for granule in own
-    ]
-    dtype = _dtype(others if others and _dtype(others) == np.uint16 else granules)
-    if rescales := any(granule.rescaling for granule in granules):
-        dtype = np.promote_types(dtype, np.float32)
-    elif derives and dtype.itemsize == 1:
-        dtype = np.dtype("int16")
-    markers, needed = [], []
-    for own, is_masked in zip(images, masked, strict=True):
-        rows, gappy = defaultdict(list), set[int]()
-        for granule in own:
-            gappy.update(granule.slots if is_masked or granule.has_gaps else ())
-            for slot, band in zip(granule.slots, granule.bands, strict=True):
-                rows[slot].append(band)
-        for slot, bands in sorted(rows.items()):
-            fills = [(*band.fills, *(band.suspect if dtype.kind != "f" else ())) for band in bands]
-            shared = (fill for fill in fills[0] if all(fill in others for others in fills))
-            markers.append(np.nan if rescales else next(shared, np.nan))
-            needed.append(slot in gappy or any(fills) or any(band.valid for band in bands))
-    dtype, markers = with_room_for_gaps(dtype, markers, needed)
-    return dtype, iter(markers)
+def _common_type(rows: Iterable[Row]) -> np.dtype:
+    return np.result_type(bool, *{row.band.dtype for row in rows})
+
+
+def _with_room_for_gaps(
+    rows: Sequence[Row], dtype: np.dtype
+) -> tuple[np.dtype, dict[tuple[int, str], float]]:
+    """Return the scene's type, and for each variable a value that marks its gaps, or NaN.
+
+    That is one that means "no data" in all the variable's granules. Without one, any value of an integer band
+    may be real, so the type has to grow.
+    """
+    floats, shared = np.promote_types(dtype, np.float32), dict[tuple[int, str], Any]()
+    if any(row.rescaling != (1, 0) for row in rows):
+        return floats, defaultdict(lambda: np.nan)
+    for row in rows:
+        fills = row.band.fills if dtype.kind == "f" else row.band.fills + row.band.suspect
+        shared[row.variable] = [fill for fill in shared.get(row.variable, fills) if fill in fills]
+    nodata = {variable: next(iter(fills), np.nan) for variable, fills in shared.items()}
+    needy = (row for row in rows if row.has_gaps or row.band.fills or row.band.suspect or row.band.valid)
+    lacking = [row.variable for row in needy if not shared[row.variable]]
+    if not lacking:
+        return dtype, nodata
+    if dtype.itemsize == 1:
+        return np.dtype("int16"), nodata | dict.fromkeys(lacking, -32768.0)
+    return floats, nodata
+
+
+class _Plane(NamedTuple):
+    """A window (y, x) of one of an image's variables."""
+
+    row: Row
+    values: np.ndarray
+
+    @property
+    def gaps(self) -> np.ndarray:
+        return is_missing(self.values, self.row.nodata)
+
+
+def _room_in(out: np.ndarray, slots: list[int]) -> np.ndarray:
+    """Return `out[slots]` if that needs no copy, and else a new array of its shape."""
+    span = slice(slots[0], slots[-1] + 1, max([1, *np.diff(slots[:2])]))
+    if list(range(len(out))[span]) == slots:
+        return out[span]
+    return np.empty((len(slots), *out.shape[1:]), out.dtype)
+
+
+def _runs(
+    rows: Sequence[Row], values: np.ndarray, key: Callable[[Row], Any]
+) -> Iterator[tuple[list[Row], np.ndarray]]:
+    """Group neighbouring rows that have the same key.
+
+    Each run comes with its part of `values` (row, y, x).
+    """
+    for _, group in groupby(rows, key):
+        run = list(group)
+        yield run, values[: len(run)]
+        values = values[len(run) :]
+
+
+def _read_granule(rows: Sequence[Row], held: Holdings, window: Window, out: np.ndarray) -> None:
+    """Read one granule's rows into `out` and mark their gaps.
+
+    Masks come first: under cloud nothing is decoded.
+    """
+    gaps = np.full(window.shape, (window & rows[0].extent).is_empty)
+    for band, alignment in rows[0].masks:
+        if not gaps.all():
+            gaps |= alignment.read(partial(_read_flags, band, held), window, np.array([True]))[0][0]
+    if not gaps.all():
+        for run, values in _runs(rows, out, lambda row: id(row.alignment)):  # these are resampled together
+            with np.errstate(invalid="ignore"):  # a band without a nodata value covers the scene
+                nodata = np.array([row.nodata for row in run]).astype(out.dtype)
+            values[...] = run[0].alignment.read(partial(_decode, run, held, values), window, nodata)[0]
+        _mark_fills(rows, out)
+    write_nodata(out, gaps, [row.nodata for row in rows])
+
+
+def _read_flags(band: Band, held: Holdings, window: Window) -> np.ndarray:
+    assert band.flags
+    return band.flags.flagged(held.get(band.raster, band.opened).read([band.index], window))
+
+
+def _decode(rows: Sequence[Row], held: Holdings, out: np.ndarray, window: Window) -> np.ndarray:
+    """Read rows on their own grid, with one call for each file. They go into `out` if it has their shape."""
+    if window.shape != out.shape[1:]:
+        out = np.empty((len(rows), *window.shape), out.dtype)
+    for run, values in _runs(rows, out, lambda row: (row.band.raster, row.band.dtype)):
+        source = run[0].band.opened
+        held.get(source, source).read([row.band.index for row in run], window, values)
+    for row, values in zip(rows, out, strict=True):
+        if (ceiling := row.band.ceiling) and values.max() > ceiling:
+            np.minimum(values, ceiling, out=values)
+    return out
+
+
+def _mark_fills(rows: Sequence[Row], out: np.ndarray) -> None:
+    """Turn each value that stands for a gap into its variable's nodata value, and rescale the others."""
+    # Among few bands, each has its own undeclared fill.
+    for run, values in _runs(rows, out, lambda row: len(rows) >= ENOUGH_BANDS or row.band.name):
+        for fill in map(out.dtype.type, run[0].joint_fills):
+            if (values[0] == fill).any():
+                write_nodata(values, (values == fill).all(0), [row.nodata for row in run])
+    for row, values in zip(rows, out, strict=True):
+        fills = [fill for fill in row.band.fills + row.band.suspect if fill != row.nodata]
+        if fills or row.band.valid:
+            # Two quick passes mostly show that there is nothing to do.
+            least, most = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
+            found = [is_missing(values, fill) for fill in fills if least <= fill <= most]
+            low, high = row.band.valid or (least, most)
+            if least < low or most > high:
+                found += [values < low, values > high]
+            write_nodata([values], np.logical_or.reduce(found), [row.nodata])
+        if row.rescaling != (1, 0):
+            gain, shift = row.rescaling
+            values *= gain
+            values += shift
+
+
+def _fill_gaps(rows: Sequence[Row], held: Holdings, window: Window, planes: Mapping[str, _Plane]) -> None:
+    """Add a granule to a mosaic, in which a pixel comes whole from the first with the most bands there."""
+    part = window & rows[0].extent
+    if part.is_empty:
+        return
+    known = [row for row in rows if row.band.name in planes]
+    old = [_Plane(row, planes[row.band.name].values[part.within(window).slices]) for row in known]
+    if (lacking := _count_gaps(old)).any():
+        _read_granule(rows, held, part, values := np.empty((len(rows), *part.shape), old[0].values.dtype))
+        new = [plane for plane in map(_Plane, rows, values) if plane.row.band.name in planes]
+        is_better = _count_gaps(new) < lacking
+        for kept, offered in zip(old, new, strict=True):
+            np.copyto(kept.values, offered.values, where=is_better)
+
+
+def _count_gaps(planes: Sequence[_Plane]) -> np.ndarray:
+    return np.stack([plane.gaps for plane in planes]).sum(0, np.uint16)
+
+
+def _derive(index: Index, planes: Sequence[_Plane], out: np.ndarray) -> None:
+    """Store sum(above x physical) / (sum(below x physical) + constant) as INDEX_STORAGE says."""
+    above, below = np.zeros(out.shape, np.float32), np.full(out.shape, index.constant, np.float32)
+    with np.errstate(all="ignore"):
+        for (row, values), up, down in zip(planes, index.above, index.below, strict=True):
+            physical = values * np.float32(row.scale) + np.float32(row.offset)
+            above += np.float32(up) * physical
+            below += np.float32(down) * physical
+        above /= below
+    gaps = reduce(or_, (plane.gaps for plane in planes), ~np.isfinite(above))
+    scale, offset, nodata = np.array(INDEX_STORAGE[out.dtype.kind], np.float32)
+    stored = (above.clip(-INDEX_LIMIT, INDEX_LIMIT) - offset) / scale
+    out[...] = np.where(gaps, nodata, stored if out.dtype.kind == "f" else np.rint(stored))
 
 
 class _FromChunks:
@@ -520,29 +431,28 @@ class _FromChunks:
         self.reader = reader
 
     def __call__(self, *chunks: np.ndarray, block_info: Any = None) -> np.ndarray:
-        window = Window(*(edge for span in block_info[None]["array-location"][1:] for edge in span))
-        chunked = (source for source in self.reader.arrays if source[0].is_chunked)
-        held = {
-            variable.token: Held(values, indexes, alignment.shifted(window) or window)
-            for (variable, indexes, alignment), values in zip(chunked, chunks, strict=True)
-        }
-        with holding(held):
-            return self.reader.read(window)
+        _, rows, cols = block_info[None]["array-location"]
+        return self.reader.read(Window(*rows, *cols), chunks)
 
 
 def array_of(reader: SceneReader) -> da.Array:
-    """Files are read by window. Dask arrays stay in the graph, so a cluster computes each chunk once."""
-    if (unchanged := _unchanged(reader)) is not None:
-        return unchanged
-    name, arrays = f"scene-{tokenize(reader)}", []
-    for variable, indexes, alignment in (source for source in reader.arrays if source[0].is_chunked):
-        window = alignment.shifted(Window.of(reader.grid.shape))
-        if window is None or window.shape != reader.grid.shape:
-            raise GeohmmError(
-                f"{variable.name} and the scene are on different grids ({describe(variable.grid)}; "
-                f"{describe(reader.grid)}); align them with rio.reproject_match, or pass the files"
-            )
-        arrays.append(variable.chunks(indexes, *window.slices))
+    """Show a scene as a Dask array.
+
+    The user's own stay in the graph, so a cluster computes each chunk once.
+    """
+    arrays = []
+    for source, (alignment, indexes) in reader.sources.items():
+        if isinstance(source, ArrayRaster) and _is_copy(reader, source):  # as when a scene is opened again
+            return source.select(indexes, source.grid.extent)
+        if isinstance(source, ArrayRaster) and source.is_chunked:
+            window = alignment.shifted(reader.grid.extent)
+            if not window or window.shape != reader.grid.shape:
+                raise GeohmmError(
+                    f"{source.name} and the scene are on different grids ({describe(source.grid)}; "
+                    f"{describe(reader.grid)}); align them with rio.reproject_match, or pass the files"
+                )
+            arrays.append(source.select(indexes, window))
+    name = f"scene-{tokenize(reader)}"
     if not arrays:
         return lazy_array(reader, name)
     chunks = (reader.shape[:1], *arrays[0].chunks[1:])
@@ -554,28 +464,19 @@ def array_of(reader: SceneReader) -> da.Array:
 
 
 def scene_reader_of(array: Any) -> SceneReader | None:
-    """The reader of an array that `array_of` made, even if only Dask can run it."""
-    reader = maker.reader if isinstance(maker := maker_of(array), _FromChunks) else reader_of(array)
+    """Return the reader of an array that `array_of` made, even if only Dask can run it."""
+    reader = getattr(maker_of(array), "reader", None)
     return reader if isinstance(reader, SceneReader) else None
 
 
-def _unchanged(reader: SceneReader) -> da.Array | None:
-    """The Dask array that the reader merely copies, as when a scene is opened again."""
-    if len(reader.arrays) != 1 or reader.screens:
-        return None
-    variable, indexes, _ = reader.arrays[0]
-    copied: dict[int, int] = {}
-    for image in reader.images:
-        for granule in image.granules:
-            for row, band in zip(granule.slots, granule.bands, strict=True):
-                is_marked = {*band.fills, *band.suspect} <= {image.storage[row].nodata} and not band.valid
-                if band.raster is not variable or not is_marked or granule.has_gaps or image.followers:
-                    return None
-                copied |= {
-                    one.slot: band.index for one in image.outputs if one.rows == (row,) and not one.formula
-                }
-    order = [copied.get(slot) for slot in range(len(reader.storage))]
-    is_whole = order == list(range(1, len(variable.dtypes) + 1)) and variable.grid.shape == reader.grid.shape
-    if not is_whole or variable.data.chunks is None or variable.data.dtype != reader.dtype:
-        return None
-    return variable.chunks(indexes, slice(None), slice(None))
+def _is_copy(reader: SceneReader, source: ArrayRaster) -> bool:
+    """Return whether the reader gives just the values of this Dask array."""
+    if len(reader.sources) > 1 or not source.data.chunks or source.data.dtype != reader.dtype:
+        return False
+    indexes = {
+        row.variable: row.band.index
+        for row in reader.rows
+        if not (row.has_gaps or row.band.valid) and {*row.band.fills, *row.band.suspect} <= {row.nodata}
+    }
+    order = [indexes.get((feature.image, feature.variable)) for feature in reader.features]
+    return order == list(range(1, source.count + 1)) and source.grid.shape == reader.grid.shape
