@@ -62,7 +62,8 @@ def groups_of(
     # The cells of small fields form chains, and each chain is cut into clusters.
     cell_of_small, cells = pd.factorize(pd.Index(cells_of(kinds[first[small]], centres[:, small])), sort=True)
     links = [
-        np.intersect1d(cells + step, cells, return_indices=True)[1:] for step in np.dot(LINKS, (span, 1))
+        np.intersect1d(cells + step, cells, assume_unique=True, return_indices=True)[1:]
+        for step in np.dot(LINKS, (span, 1))
     ]
     chains = linked(len(cells), np.hstack(links))
     corners = pd.DataFrame({"down": cells // span % span, "across": cells % span})
@@ -95,11 +96,8 @@ def linked(count: int, ends: np.ndarray) -> np.ndarray:
 def folds_of(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return each pixel's fold. A class's groups are dealt out by size; those it needs are in none (-1)."""
     _, first, groups, sizes = np.unique(groups, True, True, True)
-    folds = np.zeros(len(sizes), int)
-    for k in np.unique(classes):
-        members = np.flatnonzero(classes[first] == k)
-        folds[members[np.argsort(-sizes[members], kind="stable")]] = (np.arange(len(members)) + k) % FOLDS
-    folds = folds[groups]
+    places = pd.Series(-sizes).groupby(classes[first]).rank(method="first").to_numpy(int) - 1
+    folds = ((places + classes[first]) % FOLDS)[groups]
     for fold in range(FOLDS):
         folds[needed(folds == fold, groups, classes)] = -1
     return folds

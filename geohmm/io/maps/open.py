@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count
-from math import remainder
 from typing import Any
 
 import dask.array as da
@@ -25,10 +24,11 @@ from geohmm.compute.runner import visit_chunks
 from geohmm.errors import GeohmmError, public
 from geohmm.files import RASTERS, PathLike, ending_of, is_path
 from geohmm.io.maps.styles import TAGS, geohmm_tags, read_style
+from geohmm.io.raster.align import Alignment
 from geohmm.io.raster.array import open_dataset
 from geohmm.io.raster.file import Raster, is_zarr
 from geohmm.io.raster.gdal import closing_after_reads
-from geohmm.io.raster.grid import PIXEL_TOLERANCE, Grid, compose, spatial_dims
+from geohmm.io.raster.grid import Grid, spatial_dims
 from geohmm.io.scene.arrays import as_data_array
 from geohmm.io.scene.open import open_scene
 from geohmm.io.scene.region import file_and_band
@@ -269,9 +269,8 @@ def _check_side_by_side(tiles: list[str]) -> None:
     first, outlines = Raster.open(tiles[0]).grid, []
     for tile in tiles:
         grid = Raster.open(tile).grid
-        a, b, col, d, e, row = compose(~first.transform, grid.transform)[:6]
-        errors = *np.multiply([a - 1, b, d, e - 1], max(grid.shape)), remainder(col, 1), remainder(row, 1)
-        if grid.crs != first.crs or max(map(abs, errors)) > PIXEL_TOLERANCE:
+        alike = grid.crs == first.crs and grid.has_transform == first.has_transform
+        if not (alike and Alignment.between(first, grid, tile).shift):
             raise GeohmmError(
                 f"{tiles[0]} and {tile} are not tiles of one grid; give one map, "
                 "or join them with gdalwarp -r near"
