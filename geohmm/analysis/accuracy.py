@@ -8,25 +8,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from geohmm.analysis.areas import estimated_table
-from geohmm.analysis.background import checked_map
-from geohmm.analysis.blocks import values_at
-from geohmm.analysis.crosstab import Crosstab, coding_doubt, crosstab
-from geohmm.analysis.reference import Reference, read_reference
-from geohmm.analysis.survey.design import PartialSample, UnfitSample
-from geohmm.analysis.survey.estimators import Sample, cohens_kappa
+from geohmm.analysis.maps import checked_map, gather, legend_of
+from geohmm.analysis.survey.estimators import Crosstab, Sample
 from geohmm.analysis.survey.intervals import Estimate
-from geohmm.analysis.surveyed import Survey
-from geohmm.analysis.zone_layers import read_zones
+from geohmm.analysis.survey.reference import Reference, read_reference
+from geohmm.analysis.survey.reference_sample import PartialSample, Survey, UnfitSample, weigh_sample
+from geohmm.analysis.zones import Zones
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.io.maps.open import LabelMap, MapSource
 from geohmm.io.tables import aligned, figure, records
-from geohmm.legend import NODATA, REJECTED, REJECTED_NAME, Legend
+from geohmm.legend import Legend
 
 log = logging.getLogger("geohmm")
 
-_PARTS = {"accuracy": "value", "ci95": "ci95", "se": "se", "low": "low", "high": "high"}
 _NOTES = {
     "points": "Figures are weighted by area, with 95% intervals. They hold only if the points are a "
     "random sample.",
@@ -64,27 +59,23 @@ class Assessment:
         return f"Overall accuracy {overall}, kappa {kappa}, from {self.confusion.to_numpy().sum():,} pixels"
 
     def to_dict(self) -> dict[str, Any]:
-        """What `geohmm assess --json` prints; unknown figures are None."""
-        names = ("kappa", *(f"overall_{part}" for part in _PARTS), "area_weighted", "note", "matches")
-        summary = records(pd.DataFrame([{name: getattr(self, name) for name in names}]))[0]
-        matrix = self.confusion
-        confusion = {
-            "map": list(matrix.index),
-            "reference": list(matrix),
-            "counts": matrix.to_numpy().tolist(),
-        }
+        """Return what `geohmm assess --json` prints. Unknown figures are None."""
+        [summary] = records(pd.DataFrame([vars(self)]).drop(columns=["confusion", "classes", "areas"]))
+        rows, columns, counts = self.confusion.to_dict("split").values()
+        confusion = {"map": rows, "reference": columns, "counts": counts}
         return summary | {"classes": records(self.classes.reset_index()), "confusion": confusion}
 
-    def __repr__(self) -> str:
-        counts = [["map \\ reference", *self.confusion.columns]]
-        counts += [[name, *(f"{count:,}" for count in row)] for name, *row in self.confusion.itertuples()]
-        shares = zip(self.classes.index, self._percents("users"), self._percents("producers"), strict=True)
-        accuracies = [["", "user's %", "producer's %"], *map(list, shares)]
-        return "\n\n".join([self.headline, aligned(counts), aligned(accuracies), self.note])
+    def intervals(self, whose: str) -> np.ndarray:
+        """Return rows of each class's accuracy and its limits, for "users" or "producers"."""
+        return self.classes[[f"{whose}_{part}" for part in ("accuracy", "low", "high")]].to_numpy()
 
-    def _percents(self, whose: str) -> list[str]:
-        shares = self.classes[[f"{whose}_{part}" for part in ("accuracy", "low", "high")]]
-        return [_percent(*row) for row in shares.to_numpy()]
+    def __repr__(self) -> str:
+        counts = [["map \\ reference", *self.confusion]]
+        counts += [[name, *(f"{count:,}" for count in row)] for name, *row in self.confusion.itertuples()]
+        rows = zip(self.classes.index, self.intervals("users"), self.intervals("producers"), strict=True)
+        accuracies = [["", "user's %", "producer's %"]]
+        accuracies += [[name, _percent(*users), _percent(*producers)] for name, users, producers in rows]
+        return "\n\n".join([self.headline, aligned(counts), aligned(accuracies), self.note])
 
 
 @checked
@@ -97,7 +88,7 @@ def assess(
     zones: Any = None,
     nodata: float | None = None,
 ) -> Assessment:
-    """The confusion matrix, kappa, and overall, user's and producer's accuracy.
+    """Return the confusion matrix, kappa, and overall, user's and producer's accuracy.
 
     Parameters
     ----------
@@ -128,112 +119,91 @@ def assess(
     True
     """
     source = checked_map(labels, nodata)
-    found = read_reference(source, reference, field, match=match)
-    districts = read_zones(zones, None, source.grid)
+    found, districts = read_reference(source, reference, field, match), Zones(source.grid, zones)
     if not districts:
-        return assess_reference(source, found, None, match)[0]
+        return assess_reference(found, districts)[0]
     if found.kind != "points":
         raise GeohmmError("--zones is for a sample of points; leave it out, and clip the reference instead")
-    survey = Survey.of(source, found, districts.in_pixels, match=match, only_zones=True)
-    return _assess(source, survey.pairs, survey, _NOTES["points"], match)
+    return _assess_survey(weigh_sample(found, districts, only_zones=True), match)
 
 
-def assess_reference(
-    source: LabelMap, found: Reference, zones: np.ndarray | None, match: bool
-) -> tuple[Assessment, Survey | None]:
-    """With the survey, as `Survey.of` makes it, if the reference is a sample that can be weighted."""
+def assess_reference(found: Reference, zones: Zones) -> tuple[Assessment, Survey | None]:
+    """Assess a map, and also return its survey if the reference is a sample that can be weighted."""
     note = _NOTES[found.kind]
     if found.kind == "points":
         try:
-            survey = Survey.of(source, found, zones, match=match)
-            return _assess(source, survey.pairs, survey, note, match), survey
+            return _assess_survey(survey := weigh_sample(found, zones), found.match), survey
         except UnfitSample as problem:
-            if isinstance(problem, PartialSample) and "map_value" in found.design:
+            if isinstance(problem, PartialSample) and "map_value" in found.rows:
                 raise
             note = f"Figures are plain counts without intervals, since {str(problem).partition(';')[0]}."
-    pairs = crosstab(found, source.key.legend(found.pairs["value"]), source.key.rejected, match=match)
-    return _assess(source, pairs, None, note, match), None
-
-
-def assess_pairs(mapped: np.ndarray, true: np.ndarray, legend: Legend) -> Assessment:
-    """The accuracy of pixels from drawn polygons, as class indices; `mapped` may hold 255 and 254."""
-    mapped, true = np.ravel(mapped).astype(np.int64), np.ravel(true).astype(np.int64)
-    known = mapped != NODATA
-    if not known.any():
-        raise GeohmmError("the map has no data at any reference pixel; check the reference's place")
-    names = [*legend.names, REJECTED_NAME]
-    pairs = Crosstab(
-        names, np.minimum(mapped[known], len(legend)), true[known], np.ones(known.sum(), np.int64)
-    )
-    return _summarise(pairs, None, _NOTES["polygons"])
-
-
-def _assess(source: LabelMap, pairs: Crosstab, survey: Survey | None, note: str, match: bool) -> Assessment:
-    if match:
-        return _matched(pairs, survey.assessed() if survey else None, note)
-    if doubt := coding_doubt(pairs):
-        log.warning(doubt)
-    if survey is None:
-        return _summarise(pairs, None, note)
-    table = estimated_table(survey, source.key.rejected).reset_index(drop=True)
-    return replace(_summarise(pairs, survey.assessed(), note), areas=table)
-
-
-def _matched(pairs: Crosstab, sample: Sample | None, note: str) -> Assessment:
-    """`pairs` has the reference's classes after the map's; each paired cluster takes its class's row."""
-    from scipy.optimize import linear_sum_assignment
-
-    agreement, clusters, last = (sample or pairs).matrix(), pairs.true.min(), len(pairs.names) - 1
-    paired, classes = linear_sum_assignment(agreement[:clusters, clusters:-1], maximize=True)
-    kept = np.concatenate([np.arange(clusters, last), np.setdiff1d(np.arange(clusters), paired), [last]])
-    names = [f"{pairs.names[at]} (unpaired)" if at < clusters else pairs.names[at] for at in kept]
-    places = np.empty(last + 1, np.int64)
-    places[kept], places[paired] = np.arange(len(kept)), classes
-    matches = {pairs.names[one]: names[other] for one, other in zip(paired, classes, strict=True)}
-    listed = ", ".join(f"{one} = {other}" for one, other in matches.items())
-    note = f"The map's classes were paired with the reference's for the best agreement: {listed}.\n{note}"
-    moved = Crosstab(names, places[pairs.mapped], places[pairs.true], pairs.count)
-    sample = sample and replace(sample, mapped=moved.mapped, true=moved.true, classes=len(names))
-    return replace(_summarise(moved, sample, note), matches=matches)
-
-
-def _summarise(pairs: Crosstab, sample: Sample | None, note: str) -> Assessment:
-    """The last class is that of rejected pixels. Without a `sample` every pair weighs the same."""
-    counts, names = pairs.matrix(), pairs.names
-    if sample:
-        overall = sample.overall_accuracy()
-        users, producers = sample.users_accuracy(), sample.producers_accuracy()
-    else:
-        with np.errstate(invalid="ignore"):
-            shares = counts.trace() / counts.sum(), *(counts.diagonal() / counts.sum(axis) for axis in (1, 0))
-        overall, users, producers = (Estimate(share, *[share * np.nan] * 3) for share in shares)
-    columns = {
-        f"{whose}_{part}": getattr(estimate, attribute)[:-1]
-        for whose, estimate in (("users", users), ("producers", producers))
-        for part, attribute in _PARTS.items()
-    }
-    confusion = pd.DataFrame(
-        counts[:, :-1], pd.Index(names, name="map"), pd.Index(names[:-1], name="reference")
-    )
-    return Assessment(
-        confusion if counts[-1].any() else confusion.iloc[:-1],
-        cohens_kappa((sample or pairs).matrix()),
-        classes=pd.DataFrame(columns, pd.Index(names[:-1], name="name")),
-        area_weighted=sample is not None,
-        note=note,
-        **{f"overall_{part}": getattr(overall, attribute).item() for part, attribute in _PARTS.items()},
-    )
-
-
-def _percent(share: float, low: float, high: float, unit: str = "") -> str:
-    text = figure(100 * share, ".1f")
-    return text and text + unit + ("" if np.isnan(low) else f" ({100 * low:.1f} to {100 * high:.1f})")
+    pairs = found.crosstab(found.on_data, legend_of(found.source, found.on_data["value"]))
+    return _assess(pairs, note, found.match), None
 
 
 def assess_pixels(
     labels: xr.DataArray, rows: np.ndarray, cols: np.ndarray, classes: np.ndarray, legend: Legend
 ) -> Assessment:
-    """Assess a map at pixels whose true `classes` are indices into its `legend`."""
-    codes = values_at(labels.data, rows, cols)
-    mapped = np.where(np.isin(codes, legend.values), np.searchsorted(legend.values, codes), REJECTED)
-    return assess_pairs(np.where(codes == labels.attrs["_FillValue"], NODATA, mapped), classes, legend)
+    """Assess a map at the pixels of drawn polygons, whose true `classes` are indices into its `legend`."""
+    source = LabelMap.of(labels)
+    pixels = {
+        "value": gather(source.codes.vindex[rows, cols]),
+        "label": np.take(legend.values, classes),
+        "pixels": 1,
+    }
+    found = Reference(source, "the held-out data", "polygons", pd.DataFrame(pixels), key=source.key)
+    return _summarise(found.crosstab(found.on_data, legend), _NOTES["polygons"])
+
+
+def _assess_survey(survey: Survey, match: bool) -> Assessment:
+    result = _assess(survey.assessed(), _NOTES["points"], match)
+    return result if match else replace(result, areas=survey.table().reset_index(drop=True))
+
+
+def _assess(pairs: Crosstab, note: str, match: bool) -> Assessment:
+    if match:
+        return _match_clusters(pairs, note)
+    if doubt := pairs.coding_doubt():
+        log.warning(doubt)
+    return _summarise(pairs, note)
+
+
+def _match_clusters(pairs: Crosstab, note: str) -> Assessment:
+    """Pair the map's clusters with the reference's classes, which follow them, and give each its class's row."""
+    from scipy.optimize import linear_sum_assignment
+
+    clusters = pairs.true.min()
+    paired, classes = linear_sum_assignment(pairs.matrix()[:clusters, clusters:-2], maximize=True)
+    spare, names = np.setdiff1d(range(clusters), paired), pairs.names[clusters:]
+    places = np.arange(len(pairs.names)) - clusters
+    places[paired], places[spare] = classes, len(names) - 2 + np.arange(len(spare))
+    places[-2:] += len(spare)
+    names[-2:-2] = [f"{pairs.names[at]} (unpaired)" for at in spare]
+    matches = {pairs.names[at]: names[places[at]] for at in paired}
+    listed = ", ".join(map(" = ".join, matches.items()))
+    note = f"The map's classes were paired with the reference's for the best agreement: {listed}.\n{note}"
+    moved = replace(pairs, names=names, mapped=places[pairs.mapped], true=places[pairs.true])
+    return replace(_summarise(moved, note), matches=matches)
+
+
+def _summarise(pairs: Crosstab, note: str) -> Assessment:
+    names, (overall, users, producers) = pd.Index(pairs.names), pairs.accuracies()
+    columns = _columns("users", users) | _columns("producers", producers)
+    confusion = pd.DataFrame(pairs.counts()[:, :-2], names.rename("map"), names[:-2].rename("reference"))
+    return Assessment(
+        confusion[: -1 if confusion.iloc[-2].any() else -2],  # with the rejected pixels, if there are any
+        pairs.kappa(),
+        classes=pd.DataFrame(columns, names.rename("name"))[:-2],
+        area_weighted=isinstance(pairs, Sample),
+        note=note,
+        **{name: value.item() for name, value in _columns("overall", overall).items()},
+    )
+
+
+def _columns(whose: str, estimate: Estimate) -> dict[str, np.ndarray]:
+    return {f"{whose}_{name}": part for name, part in estimate.parts("accuracy").items()}
+
+
+def _percent(share: float, low: float, high: float, unit: str = "") -> str:
+    interval = "" if np.isnan(low) else f" ({100 * low:.1f} to {100 * high:.1f})"
+    return figure(100 * share, ".1f") and f"{100 * share:.1f}{unit}{interval}"

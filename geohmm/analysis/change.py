@@ -1,8 +1,7 @@
 """What became of each class between two maps."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, count
 from typing import Any
 
@@ -10,21 +9,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from geohmm.analysis.areas import NODATA_NAME, hectare_format, note_unknown_hectares
-from geohmm.analysis.background import checked_map
-from geohmm.analysis.ground import Ground
-from geohmm.analysis.layers import aligned
-from geohmm.analysis.tally import combinations, measure, stacked, within
-from geohmm.analysis.zone_layers import by_zone, read_zones
+from geohmm.analysis.areas import format_table, note_unknown_hectares
+from geohmm.analysis.maps import GAP_NAMES, align_map, checked_map, class_places, legend_of
+from geohmm.analysis.zones import Zones
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
-from geohmm.io import tables
-from geohmm.io.maps.open import MAX_VALUES, LabelMap, MapSource, check_value_count, choose_codes
+from geohmm.io.maps.open import MAX_VALUES, LabelMap, MapSource, choose_codes
 from geohmm.io.maps.write import CreationOptions, check_raster_output, to_raster
 from geohmm.io.names import class_key, find_name
+from geohmm.io.pixel_area import PixelAreas
+from geohmm.io.tables import check_sheet_output, write_sheet
 from geohmm.io.vector.read import name_of
-from geohmm.legend import REJECTED_NAME, Legend, MapLegend, default_colour, mixed
+from geohmm.io.zonal import Outlines, combinations, count_values, stack_layers
+from geohmm.legend import Legend, MapLegend, default_colour, mixed
 
 log = logging.getLogger("geohmm")
 
@@ -42,7 +40,7 @@ def change(
     overwrite: bool = False,
     co: CreationOptions = None,
 ) -> pd.DataFrame:
-    """The ground area that went from each class of one map to each class of another.
+    """Return the ground area that went from each class of one map to each class of another.
 
     Parameters
     ----------
@@ -75,121 +73,96 @@ def change(
     first, second = checked_map(before, nodata), checked_map(after, nodata)
     inputs = [before, after, first.files, second.files, zones]
     if output is not None:
-        tables.check_sheet_output(output, overwrite=overwrite, inputs=inputs)
+        check_sheet_output(output, overwrite=overwrite, inputs=inputs)
     if map is not None:
         check_raster_output(map, overwrite=overwrite, co=co, inputs=inputs)
-    districts = read_zones(zones, zone_field, first.grid)
-    second = aligned(second, first, name_of(after))
-    found = Transitions.of(first, second, districts.in_pixels if districts else None)
-    note_unknown_hectares(found.unit_hectares)
+    districts, second = Zones(first.grid, zones, zone_field), align_map(second, first, name_of(after))
+    found = Transitions(first, second, districts)
+    table = districts.label(found.table())
+    note_unknown_hectares(table)
     if map is not None:
-        whole = Transitions.of(first, second) if districts else found
-        to_raster(whole.as_map(first, second), map, overwrite=overwrite, co=co)
-    table = by_zone(found.table(), districts)
+        whole = Transitions(first, second) if districts else found
+        to_raster(whole.as_map(), map, overwrite=overwrite, co=co)
     if output is not None:
-        tables.write_sheet(table, output, overwrite=overwrite)
+        write_sheet(table, output, overwrite=overwrite)
     return table
 
 
 def format_change(table: pd.DataFrame) -> str:
-    """The table for a terminal."""
-    form, texts = hectare_format(table), ["zone", "from", "to"][0 if "zone" in table else 1 :]
-    lines = [
-        [*(str(row[column]) for column in texts), f"{row['pixels']:,}", tables.figure(row["hectares"], form)]
-        for row in table.to_dict("records")
-    ]
-    return tables.aligned([[*texts, "pixels", "hectares"], *lines], len(texts))
+    """Lay out a table from `change` for a terminal."""
+    return format_table(table, ["from", "to"], [], [])
 
 
-@dataclass(frozen=True)
 class Transitions:
-    """`pairs` has the maps' values `before` and `after`, and their places `from` and `to` in `classes`.
+    """The pairs of classes that two maps with the same grid and chunks have on the same ground.
 
-    The two places after the classes are for rejected pixels and for nodata.
+    `colours` has the classes of both by name. `pairs` has the maps' values `before` and `after`, and their
+    places `from` and `to` among those classes, after which come the rejected pixels and nodata.
     """
 
-    pairs: pd.DataFrame
-    classes: Legend
-    unit_hectares: float
-
-    @classmethod
-    def of(cls, first: LabelMap, second: LabelMap, zones: np.ndarray | None = None) -> "Transitions":
-        """For maps with the same grid and blocks."""
-        ground = Ground.of(first.grid)
-        pairs = measure({"before": first.codes, "after": second.codes}, ground, within(zones))
-        one, other = _legend(first, pairs["before"]), _legend(second, pairs["after"])
-        entries: list[tuple[str, str]] = []
-        places = [_join(entries, legend) for legend in (one, other)]
-        if len(one) and len(other) and {*places[0].values()}.isdisjoint(places[1].values()):
+    def __init__(self, first: LabelMap, second: LabelMap, zones: Zones | None = None) -> None:
+        self.first, self.areas = first, PixelAreas(first.grid)
+        self.layers = {"before": first.codes, "after": second.codes}
+        self.pairs = pairs = count_values(
+            self.layers, Outlines.of((zones or Zones(first.grid)).shapes), self.areas
+        )
+        self.colours: dict[str, str] = {}
+        one, other = legend_of(first, pairs["before"]), legend_of(second, pairs["after"])
+        old, new = self._add_classes(one), self._add_classes(other)
+        if old and new and set(old).isdisjoint(new):
             log.warning("The maps share no class name, so all has changed; `geohmm recode` renames classes.")
-        for source, own, value, place in zip(
-            (first, second), places, ("before", "after"), ("from", "to"), strict=True
-        ):
-            gaps = {source.key.rejected: len(entries), source.nodata: len(entries) + 1}
-            pairs[place] = pairs[value].map(own | gaps).astype("int64")
-        names, colours = (tuple(entry[at] for entry in entries) for at in (0, 1))
-        return cls(pairs, Legend(tuple(range(len(entries))), names, colours), ground.unit_hectares)
+        gaps = len(self.colours), len(self.colours) + 1
+        pairs["from"] = np.take([*old, *gaps], class_places(first, one, pairs["before"]))
+        pairs["to"] = np.take([*new, *gaps], class_places(second, other, pairs["after"]))
 
     def table(self) -> pd.DataFrame:
-        """Indexed by zone number."""
-        sums = (
+        """Return the rows of `geohmm change`, indexed by zone number."""
+        table = (
             self.pairs.groupby(["zone", "from", "to"])[["pixels", "area"]].sum().reset_index(["from", "to"])
         )
-        names = np.array([*self.classes.names, REJECTED_NAME, NODATA_NAME], object)
-        columns = {end: names[sums[end]] for end in ("from", "to")}
-        return sums.assign(**columns, hectares=sums["area"] * self.unit_hectares).drop(columns="area")
+        for end in ("from", "to"):
+            table[end] = np.array([*self.colours, *GAP_NAMES], object)[table[end]]
+        return table.assign(hectares=table.pop("area") * self.areas.hectares)
 
-    def as_map(self, first: LabelMap, second: LabelMap) -> xr.DataArray:
-        """A class for each pair that occurs. A pixel that either map lacks or rejects is so here too."""
-        pairs, classes = self.pairs.drop_duplicates(["before", "after"]), len(self.classes)
-        worst = pairs[["from", "to"]].max(axis=1)
-        values = 1 + pairs["from"] * classes + pairs["to"]
-        shown = sorted(set(values[worst < classes].tolist()))
+    def as_map(self) -> xr.DataArray:
+        """Return a map with a class for each pair. A pixel that either map lacks or rejects is so here too."""
+        pairs, classes = self.pairs.groupby(["before", "after"])[["from", "to"]].first(), len(self.colours)
+        worst, values = pairs.max(axis=1), 1 + pairs["from"] * classes + pairs["to"]
+        shown = sorted(set(values[worst < classes]))
         if not 0 < len(shown) < MAX_VALUES:
             raise GeohmmError(
                 f"the maps have {len(shown):,} pairs of classes on the same ground, and a change map takes "
                 f"1 to {MAX_VALUES - 1:,}; check their extents, or merge classes with `geohmm recode`"
             )
-        names, colours = zip(*(self._entry(*divmod(value - 1, classes)) for value in shown), strict=True)
-        legend = Legend(tuple(shown), names, colours)
-        dtype, nodata, rejected = choose_codes(legend, rejects=bool((worst == classes).any()))
+        legend = Legend(tuple(shown), *zip(*map(self._describe, shown), strict=True))
+        dtype, nodata, rejected = choose_codes(legend, rejects=classes in set(worst))
         values = values.mask(worst == classes, rejected or nodata).mask(worst > classes, nodata)
-        codes = dict(
-            zip(zip(pairs["before"], pairs["after"], strict=True), values.to_numpy(dtype), strict=True)
+        codes = stack_layers(self.layers).map_blocks(
+            _code_pairs, values.to_dict(), dtype, drop_axis=0, meta=np.empty((0, 0), dtype)
         )
-        both = stacked([first.codes, second.codes])
-        blocks = both.map_blocks(_coded, codes, drop_axis=0, meta=np.empty((0, 0), dtype))
-        key = MapLegend.of(legend, rejected)
-        return replace(first, codes=blocks, nodata=nodata, key=key, run=None).to_array()
+        return replace(
+            self.first, codes=codes, nodata=nodata, key=MapLegend.of(legend, rejected), run=None
+        ).to_array()
 
-    def _entry(self, old: int, new: int) -> tuple[str, str]:
-        """What stayed is pale. What changed has the colour of its new class, tinted by the old."""
-        names, colours = self.classes.names, self.classes.colours
+    def _add_classes(self, legend: Legend) -> list[int]:
+        """Add the classes that are new, each in a colour that no other has, and return the places of all."""
+        earlier, keys, places = list(self.colours), set(map(class_key, self.colours)), []
+        for name, colour in zip(legend.names, legend.colours, strict=True):
+            if name not in self.colours and class_key(name) in keys:
+                name = earlier[find_name(name, earlier, "The later map")[0]]
+            offered, taken = chain([colour], map(default_colour, count())), set(self.colours.values())
+            self.colours.setdefault(name, next(free for free in offered if free not in taken))
+            places.append(list(self.colours).index(name))
+        return places
+
+    def _describe(self, value: int) -> tuple[str, str]:
+        """Return a pair's name and colour: pale if it stayed, or else the new class's, tinted by the old."""
+        old, new = (list(self.colours)[at] for at in divmod(value - 1, len(self.colours)))
         if old == new:
-            return f"{names[old]} unchanged", mixed(colours[old], "#ffffff", 0.8)
-        return f"{names[old]} to {names[new]}", mixed(colours[new], colours[old], 0.25)
+            return f"{old} unchanged", mixed(self.colours[old], "#ffffff", 0.8)
+        return f"{old} to {new}", mixed(self.colours[new], self.colours[old], 0.25)
 
 
-def _legend(source: LabelMap, values: Iterable[int]) -> Legend:
-    check_value_count(len(seen := set(values)))
-    return source.key.legend(seen - {source.nodata})
-
-
-def _join(entries: list[tuple[str, str]], legend: Legend) -> dict[int | None, int]:
-    """Add the names and colours of the classes that `entries` lacks, and return each value's place."""
-    earlier = [name for name, _ in entries]
-    keys, places = set(map(class_key, earlier)), {name: at for at, name in enumerate(earlier)}
-    for name, colour in zip(legend.names, legend.colours, strict=True):
-        if name not in places and class_key(name) in keys:
-            places[name] = find_name(name, earlier, "The later map")[0]
-        elif name not in places:
-            places[name] = len(entries)
-            taken = {own for _, own in entries}
-            offered = chain([colour], map(default_colour, count()))
-            entries.append((name, next(free for free in offered if free not in taken)))
-    return {value: places[name] for value, name in zip(legend.values, legend.names, strict=True)}
-
-
-def _coded(block: np.ndarray, codes: dict[tuple[int, int], np.integer]) -> np.ndarray:
-    table, indices = combinations(block)
-    return np.array([codes[before, after] for before, after in table.tolist()])[indices]
+def _code_pairs(chunk: np.ndarray, codes: dict[tuple[int, int], int], dtype: np.dtype) -> np.ndarray:
+    table, indices = combinations(chunk)
+    return np.array([codes[before, after] for before, after in table], dtype)[indices]

@@ -1,49 +1,46 @@
-"""A map's patches as polygons, whole across the borders of blocks."""
+"""A map's patches as polygons, whole across the seams between chunks."""
 
 from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import shapely
 
-from geohmm.analysis.background import checked_map
-from geohmm.analysis.blocks import Window, gather_blocks, windows_of
-from geohmm.analysis.ground import Ground
-from geohmm.analysis.patches import Runs, join
+from geohmm.analysis.maps import checked_map
 from geohmm.commands import checked
 from geohmm.compute.runner import progress_bar
 from geohmm.files import PathLike
 from geohmm.io.maps.open import LabelMap, MapSource, recut
+from geohmm.io.pixel_area import PixelAreas
 from geohmm.io.raster.gdal import gdal_scope
 from geohmm.io.raster.grid import apply
 from geohmm.io.vector.write import LayerStyle, Stream, as_frame, check_features_output, write_layers
-from geohmm.kernels.patches import follow_rings, number_patches, sum_by_patch
+from geohmm.io.zonal import chunk_windows, map_chunks
+from geohmm.kernels.patches import Runs, follow_rings
+from geohmm.legend import MapLegend
+from geohmm.window import Window
 
 if TYPE_CHECKING:
     import geopandas as gpd
 
-# Fixed blocks give features the same order however the map was chunked. A strip of them is in memory at once.
-BLOCK_SHAPE = (256, 2048)
+# Fixed chunks give features the same order however the map was chunked. A row of them is in memory at once.
+CHUNK_SHAPE = (256, 2048)
 SCHEMA = pa.schema(
     {"value": pa.int64(), "name": pa.string(), "pixels": pa.int64(), "hectares": pa.float64(),
      "geometry": pa.large_binary()}
 )  # fmt: skip
 
 
-class Fields(NamedTuple):
-    value: np.ndarray
-    pixels: np.ndarray
-    hectares: np.ndarray
-    wkb: pa.Array
-
-
 @checked
 def polygonize(
     labels: MapSource, output: PathLike | None = None, *, nodata: float | None = None, overwrite: bool = False
 ) -> "gpd.GeoDataFrame | None":
-    """One polygon for each patch of a class. Nodata and rejected pixels get none.
+    """Make one polygon for each patch of a class. Nodata and rejected pixels get none.
 
     Parameters
     ----------
@@ -71,7 +68,7 @@ def polygonize(
         check_features_output(output, overwrite=overwrite, inputs=[labels, source.files])
     source.check_placed()
     style = LayerStyle("value")
-    batches = _batches(source, style)
+    batches = _trace_map(source, style)
     if output is None:
         return as_frame(pa.Table.from_batches(batches, SCHEMA), source.grid.crs)
     layer = Stream(batches, SCHEMA, "Polygon", source.grid.crs, style)
@@ -79,83 +76,71 @@ def polygonize(
     return None
 
 
-def _batches(source: LabelMap, style: LayerStyle) -> Iterator[pa.RecordBatch]:
-    """The polygons. Only after the last is it known which classes the map has, so `style` is filled then."""
+def _trace_map(source: LabelMap, style: LayerStyle) -> Iterator[pa.RecordBatch]:
+    """Yield the polygons of each row of chunks. Patches that reach its last row of pixels wait for the next.
+
+    Only at the end is it known which classes the map has, so `style` is filled then.
+    """
+    areas, codes = PixelAreas(source.grid), recut(source.codes, CHUNK_SHAPE)
+    rows = [list(row) for _, row in groupby(chunk_windows(codes), attrgetter("top"))]
+    waiting: list[Runs] = []
     seen: set[int] = set()
-    for fields in _trace_map(source):
-        seen.update(np.unique(fields.value).tolist())
-        yield _as_batch(fields, source)
+    # In one scope the file stays open, with the blocks that two rows of chunks share.
+    with gdal_scope(), progress_bar("Tracing", len(rows)) as bar:
+        for number, windows in enumerate(rows):
+            arguments = [(window, areas, source.key, source.unclassified) for window in windows]
+            inside, cut = zip(*map_chunks(codes.blocks[number], _trace_chunk, arguments, None), strict=True)
+            runs, bottom = Runs.join([*waiting, *cut]), windows[0].bottom
+            across, *waiting = _trace(
+                runs, (runs.row == bottom - 1) & (bottom < len(codes)), areas, source.key
+            )
+            for batch in (*inside, across):
+                seen.update(np.unique(batch["value"]))
+                yield batch
+            bar.update()
     legend = source.key.legend(seen)
     style.colours.update(zip(legend.values, legend.colours, strict=True))
     style.labels.update(zip(legend.values, legend.names, strict=True))
 
 
-def _as_batch(fields: Fields, source: LabelMap) -> pa.RecordBatch:
-    values, index = np.unique(fields.value, return_inverse=True)
-    names = pa.array([source.key.name_of(value) for value in values.tolist()], pa.string()).take(index)
-    hectares = pa.array(fields.hectares, from_pandas=True)
-    return pa.record_batch([fields.value, names, fields.pixels, hectares, fields.wkb], schema=SCHEMA)
+def _trace_chunk(
+    chunk: np.ndarray, window: Window, areas: PixelAreas, key: MapLegend, left_out: tuple[int, ...]
+) -> tuple[pa.RecordBatch, Runs]:
+    runs = Runs.of(chunk, window, areas.within(window), left_out)
+    return _trace(runs, runs.touch(window), areas, key)
 
 
-def _trace_map(source: LabelMap) -> Iterator[Fields]:
-    """Strip by strip; patches that reach a strip's last row wait for the next."""
-    ground, codes = Ground.of(source.grid), recut(source.codes, BLOCK_SHAPE)
-    windows, across = windows_of(codes), codes.numblocks[1]
-    waiting: list[Runs] = []
-    # In one scope the file stays open, with the tiles that two strips share.
-    with gdal_scope(), progress_bar("Tracing", codes.numblocks[0]) as bar:
-        for strip in range(codes.numblocks[0]):
-            arguments = [
-                (window, ground, source.unclassified) for window in windows[strip * across :][:across]
-            ]
-            traced = gather_blocks(codes.blocks[strip], _trace_block, arguments, None)
-            yield from (fields for fields, _ in traced)
-            runs, bottom = join(waiting + [cut for _, cut in traced]), windows[strip * across][0].stop
-            closed, still_open = _split(runs, (runs.row == bottom - 1) & (bottom < codes.shape[0]), ground)
-            waiting = [still_open]
-            yield closed
-            bar.update()
-
-
-def _trace_block(
-    block: np.ndarray, window: Window, ground: Ground, left_out: tuple[int, ...]
-) -> tuple[Fields, Runs]:
-    runs = Runs.of(block, ground.weights(*window), left_out)
-    top, left = window[0].start, window[1].start
-    placed = runs._replace(row=runs.row + top, start=runs.start + left, stop=runs.stop + left)
-    return _split(placed, runs.touch_edge(block.shape), ground)
-
-
-def _split(runs: Runs, may_go_on: np.ndarray, ground: Ground) -> tuple[Fields, Runs]:
-    """The polygons of the patches that are complete, and the runs of the others."""
-    patch, first = number_patches(runs.value, runs.contacts())
-    is_open = np.zeros(len(first), bool)
-    is_open[patch[may_go_on]] = True
-    closed = np.flatnonzero(~is_open[patch])
-    closed = closed[np.argsort(patch[closed], kind="stable")]
-    renumbered = (np.cumsum(~is_open, dtype=np.int32) - 1)[patch[closed]]
-    return _trace(runs.take(closed), renumbered, ground), runs.take(is_open[patch])
-
-
-def _trace(runs: Runs, patch: np.ndarray, ground: Ground) -> Fields:
-    """`runs` are sorted by `patch`, which counts from 0 without gaps."""
-    first = np.flatnonzero(np.diff(patch, prepend=-1))
-    vertices, ring_offsets, ring_run = follow_rings(runs.row, runs.start, runs.stop, _partners(runs, patch))
+def _trace(
+    runs: Runs, may_go_on: np.ndarray, areas: PixelAreas, key: MapLegend
+) -> tuple[pa.RecordBatch, Runs]:
+    """Return the polygons of the patches that have no run that `may_go_on`, and the runs of the others."""
+    pieces, contacts = runs.pieces()
+    patch, patches = pieces.merge(contacts)
+    is_open = np.isin(patch, patch[may_go_on])
+    order = np.flatnonzero(~is_open)[np.argsort(patch[~is_open], kind="stable")]
+    closed, patch = runs.take(order), patch[order]
+    vertices, ring_offsets, ring_run = follow_rings(*closed[:3], _partners(closed, patch))
+    numbers, shells = np.unique(patch[ring_run], return_index=True)
     polygons = shapely.from_ragged_array(
         shapely.GeometryType.POLYGON,
-        np.column_stack(apply(ground.transform, *vertices.T.astype(float))),
-        (ring_offsets, np.searchsorted(patch[ring_run], np.arange(len(first) + 1))),
+        np.column_stack(apply(areas.grid.transform, *vertices.T.astype(float))),
+        (ring_offsets, np.append(shells, len(ring_run))),
     )
-    return Fields(
-        runs.value[first],
-        sum_by_patch(patch, runs.stop - runs.start, len(first)),
-        sum_by_patch(patch, runs.area, len(first)) * ground.unit_hectares,
-        pa.array(shapely.to_wkb(polygons), pa.large_binary()),
-    )
+    value, area, pixels, _ = patches.take(numbers)
+    index, values = pd.factorize(value)
+    names = pa.array(map(key.name_of, values), pa.string()).take(index)
+    columns = [
+        value,
+        names,
+        pixels,
+        pa.array(area * areas.hectares, from_pandas=True),
+        shapely.to_wkb(polygons),
+    ]
+    return pa.record_batch(columns, schema=SCHEMA), runs.take(is_open)
 
 
 def _partners(runs: Runs, patch: np.ndarray) -> np.ndarray:
-    """Along each grid line of a patch, the corners of its runs pair off from left to right.
+    """Pair off the corners of a patch's runs, from left to right along each grid line.
 
     Where a patch touches itself at a corner, putting left ends before right ends joins the two pixels,
     so that no ring crosses itself and the polygon is valid.

@@ -1,89 +1,215 @@
-"""Polygons as spans of pixels.
+"""Named zones, such as districts, and the area that each class of a map has in them."""
 
-A pixel belongs to a zone if its centre does. GDAL's rasteriser would give an overlapped pixel to one
-zone only, and one call for each zone takes several times as long as reading the map.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import shapely
 
-from geohmm.analysis.blocks import Window
-from geohmm.kernels.runs import ranges
+from geohmm.analysis.maps import GAP_NAMES, class_places, legend_of
+from geohmm.analysis.survey.intervals import Estimate
+from geohmm.errors import GeohmmError
+from geohmm.files import PathLike
+from geohmm.io.maps.open import LabelMap
+from geohmm.io.names import column_key, headed
+from geohmm.io.pixel_area import PixelAreas
+from geohmm.io.raster.grid import Grid
+from geohmm.io.scene.bands import listed
+from geohmm.io.tables import find_column, rename_clashes
+from geohmm.io.vector.fields import label_field
+from geohmm.io.vector.rasterize import feature_crs, in_pixels
+from geohmm.io.vector.read import name_of, read_features
+from geohmm.io.vector.write import LayerStyle, write_frame
+from geohmm.io.zonal import Outlines, count_values
+from geohmm.legend import Legend
+
+log = logging.getLogger("geohmm")
+
+_NO_MARK = "(ogc)?fid|objectid|.*(area|leng|length|perimeter).*"  # differ between one zone's pieces
+
+
+class Zones:
+    """Zones as `shapes` in pixel coordinates, in the order of their `names`.
+
+    Where the user gave no layer, the whole map is the one shape, and the object is false.
+    """
+
+    def __init__(self, grid: Grid, layer: Any = None, field: str | None = None) -> None:
+        self.shapes, self.names = np.array([shapely.box(0, 0, *grid.shape[::-1])]), np.empty(0)
+        if layer is None:
+            return
+        source, features = name_of(layer), read_features(layer, feature_crs(grid))
+        shapes = in_pixels(features, grid, source)
+        if (shapely.get_dimensions(shapes) != 2).any():
+            raise GeohmmError(f"{source} has points or lines; zones must be polygons")
+        attributes = pd.DataFrame(features.drop(columns="geometry"))
+        given = _zone_names(attributes, field, source)
+        names = _tell_apart(given, attributes, shapes)
+        self.names, self.shapes = _dissolve(shapes, names)
+        self.features = features.set_index(names.to_numpy())
+        self.name_fields = attributes.columns.intersection([given.name if names is given else None])
+        corners = shapely.bounds(self.shapes).reshape(-1, 2, 2)
+        if beyond := ((corners < -1) | (corners - 1 > grid.shape[::-1])).any(axis=(1, 2)).sum():
+            log.warning(
+                "%d of %d zones reach beyond the map; only their part on it is counted.", beyond, len(self)
+            )
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def label(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Add each zone's name first and its other attributes last, to a table that is indexed by zone
+        number.
+        """
+        if self:
+            table = table.assign(zone=self.names[table.index])[["zone", *table]]
+            # A table with estimates is known by `estimate_ha`, so no attribute may have that name.
+            kept = self._attributes(self.name_fields, [*table, "estimate_ha"])
+            table = table.join(kept)
+        return table.reset_index(drop=True)
+
+    def write_layer(self, table: pd.DataFrame, legend: Legend, path: PathLike, overwrite: bool) -> None:
+        """Write a feature for each zone, with a column for each class, which is what a GIS can style and
+        join.
+        """
+        rows = table.assign(column=_column_names(table))
+        ranked = rows.dropna(subset="percent").sort_values(rows.filter(["estimate_ha", "percent"]).columns[0])
+        parts = [
+            ranked.groupby(level=0)["name"].last().rename("largest"),
+            rows.filter(["points"]).groupby(level=0).sum(),
+        ]
+        wide = rows.filter(["hectares", "estimate_ha", "ci95_ha", "low_ha", "high_ha", "column"]).pivot(
+            columns="column"
+        )
+        for figure in wide.columns.unique(0):
+            part = wide[figure][rows["column"].unique()]
+            if figure == "hectares":
+                parts.append(part.fillna(0).add_suffix("_ha"))
+            else:
+                parts.append(part.dropna(axis=1, how="all").add_suffix(f"_{figure}"))
+        added = pd.concat(parts, axis=1)
+        kept = self._attributes(
+            [name for name in self.name_fields if name.lower() == "zone"], ["zone", *added]
+        )
+        layer = self.features[["geometry"]].dissolve(level=0).loc[self.names].reset_index(names="zone")
+        layer.geometry = [shapely.multipolygons(shapely.get_parts(shape)) for shape in layer.geometry]
+        style = LayerStyle("largest", dict(zip(legend.names, legend.colours, strict=True)))
+        write_frame(layer.join(kept).join(added), "MultiPolygon", path, overwrite=overwrite, style=style)
+
+    def _attributes(self, left_out: Iterable[str], taken: list[str]) -> pd.DataFrame:
+        """Return the layer's attributes by zone number, under names that are not `taken`.
+
+        An attribute is blank where a zone's polygons disagree.
+        """
+        given = pd.DataFrame(self.features.drop(columns=["geometry", *left_out]))
+        first = given[~given.index.duplicated()].loc[self.names]
+        agreed = given.astype(str).groupby(level=0).nunique(dropna=False) == 1
+        for name in agreed.columns[~agreed.all()]:
+            first[name] = first[name].convert_dtypes().where(agreed[name])
+        return rename_clashes(first, taken, "zone").reset_index(drop=True)
 
 
 @dataclass(frozen=True)
-class Outlines:
-    """The edges (x0, y0, x1, y1) of polygons in pixel coordinates, each pointing down the rows."""
+class Tally:
+    """The `pixels` and `areas` (zone, class) of a map, whose last classes are the rejected pixels and nodata.
 
-    edges: np.ndarray
-    zone: np.ndarray
+    Areas are in the units of `pixel_areas`, so they are known even without a CRS. `others` names classes
+    after the legend's, which only a reference has.
+    """
 
-    def spans(self, rows: slice, cols: slice) -> np.ndarray:
-        """(zone, row, start, stop) of the covered pixels, counted from the window's corner."""
-        first, last = (_first_centre(self.edges[:, at], rows) for at in (1, 3))
-        heights = last - first
-        edge = np.repeat(np.arange(len(heights)), heights)
-        row = ranges(first, heights)
-        x0, y0, x1, y1 = self.edges[edge].T
-        col = _first_centre(x0 + (row + rows.start + 0.5 - y0) * (x1 - x0) / (y1 - y0), cols)
-        # Along a row of a zone, crossings alternate between entering and leaving.
-        height, width = rows.stop - rows.start, cols.stop - cols.start + 1
-        line, col = np.divmod(np.sort((self.zone[edge] * height + row) * width + col), width)
-        spans = np.column_stack([*np.divmod(line[::2], height), col[::2], col[1::2]])
-        return spans[spans[:, 2] < spans[:, 3]]
+    source: LabelMap
+    legend: Legend
+    pixel_areas: PixelAreas
+    pixels: np.ndarray
+    areas: np.ndarray
+    others: Sequence[str] = ()
 
+    @classmethod
+    def of(cls, source: LabelMap, zones: np.ndarray) -> "Tally":
+        """Measure a map within polygons in pixel coordinates, which may overlap."""
+        pixel_areas = PixelAreas(source.grid)
+        found = count_values({"value": source.codes}, Outlines.of(zones), pixel_areas)
+        legend = legend_of(source, found["value"])
+        totals = np.zeros((2, len(zones), len(legend) + 2), np.int64)
+        np.add.at(
+            totals.T, (class_places(source, legend, found["value"]), found["zone"]), found[["pixels", "area"]]
+        )
+        return cls(source, legend, pixel_areas, *totals)
 
-@dataclass(frozen=True)
-class Spans:
-    """(zone, row, start, stop) of pixels that are known already."""
+    def with_classes(self, others: Sequence[str]) -> "Tally":
+        """Add an empty column for each of these classes."""
+        pixels, areas = np.insert([self.pixels, self.areas], [-2] * len(others), 0, axis=2)
+        return replace(self, pixels=pixels, areas=areas, others=others)
 
-    known: np.ndarray
+    def table(
+        self, zones: slice = slice(None), estimate: Estimate | None = None, points: Any = None
+    ) -> pd.DataFrame:
+        """Return the rows of `geohmm areas` for some zones, indexed by their numbers from 0.
 
-    def spans(self, rows: slice, cols: slice) -> np.ndarray:
-        """As for `Outlines`, on a window that `by_window` made these for."""
-        spans = self.known - [0, rows.start, cols.start, cols.start]
-        spans[:, 2:] = spans[:, 2:].clip(0, cols.stop - cols.start)
-        return spans
-
-    def by_window(self, windows: list[Window]) -> Iterator["Spans | None"]:
-        known = self.known[np.argsort(self.known[:, 1], kind="stable")]
-        for rows, cols in windows:
-            strip = known[slice(*known[:, 1].searchsorted([rows.start, rows.stop]))]
-            near = strip[(strip[:, 2] < cols.stop) & (strip[:, 3] > cols.start)]
-            yield Spans(near) if len(near) else None
-
-
-def outlines_by_window(zones: np.ndarray, windows: list[Window]) -> Iterator[Outlines | None]:
-    """For each window, the edges that decide which of its pixels lie in which zone."""
-    parts, zone_of_part = zones, np.arange(len(zones))
-    if (shapely.get_type_id(zones) != shapely.GeometryType.POLYGON).any():  # this copies every shape
-        parts, zone_of_part = shapely.get_parts(zones, return_index=True)
-    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
-    points, ring = shapely.get_coordinates(rings, return_index=True)
-    joined = ring[1:] == ring[:-1]
-    edges, part = np.hstack([points[:-1], points[1:]])[joined], part_of_ring[ring[1:][joined]]
-    # Neighbours then compute the very same crossings, so no pixel falls in both or in neither.
-    edges = np.where(edges[:, [1]] > edges[:, [3]], edges[:, [2, 3, 0, 1]], edges)
-    left, _, right, _ = shapely.bounds(parts).T
-    strip = None
-    for rows, cols in windows:
-        if rows != strip:
-            strip, crossing = rows, np.flatnonzero((edges[:, 1] < rows.stop) & (edges[:, 3] > rows.start))
-        near = crossing[((left < cols.stop) & (right > cols.start))[part[crossing]]]
-        yield Outlines(edges[near], zone_of_part[part[near]]) if len(near) else None
+        A sample gives an `estimate` of the areas and its `points` on each mapped class, both (zone, class).
+        """
+        values = [*self.legend.values, *[None] * len(self.others), self.source.key.rejected, None]
+        names = [*self.legend.names, *self.others, *GAP_NAMES]
+        pixels, areas, unit = self.pixels[zones].ravel(), self.areas[zones].ravel(), self.pixel_areas.hectares
+        zone, place = np.divmod(np.arange(len(areas)), len(names))
+        table = pd.DataFrame({"value": pd.array(values, "Int64"), "name": names}).take(place).set_axis(zone)
+        table, is_class = table.assign(pixels=pixels, hectares=areas * unit), place < len(names) - 2
+        classified = pd.Series(areas, zone).where(is_class)
+        table["percent"] = classified / classified.groupby(zone).transform("sum") * 100
+        if estimate:
+            for name, areas in estimate.parts("estimate").items():  # no ground is truly rejected or nodata
+                table[f"{name}_ha"] = np.where(is_class, areas.ravel() * unit, np.nan)
+            table["points"] = points.ravel().astype(int)
+        return table[is_class | (pixels > 0)]
 
 
-def _first_centre(positions: np.ndarray, span: slice) -> np.ndarray:
-    """The first pixel of `span` whose centre is not before each position."""
-    return (np.clip(np.ceil(positions - 0.5), span.start, span.stop) - span.start).astype(np.int64)
+def _zone_names(attributes: pd.DataFrame, field: str | None, source: str) -> pd.Series:
+    """Return each polygon's name as it is: "007" is a district's code and "NA" is Namibia."""
+    if field:
+        field = label_field(attributes, field, source)
+    elif field := find_column(attributes, ("zone", "name")):
+        log.info("%s: naming the zones by the field %r.", source, field)
+    else:
+        log.info("%s: numbering the zones in file order; name them with --zone-field.", source)
+        return pd.Series(attributes.index + 1)
+    names = attributes[field].convert_dtypes()
+    return names.astype("string").fillna("(unnamed)") if names.hasnans else names
 
 
-def dissolve(polygons: np.ndarray, names: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct names in order, and each one's polygons as one, so that no pixel counts twice."""
-    groups = names.reset_index(drop=True).groupby(names.to_numpy()).indices
+def _tell_apart(names: pd.Series, attributes: pd.DataFrame, shapes: np.ndarray) -> pd.Series:
+    """Add to each namesake, in brackets, the attribute that best tells it from the others."""
+    shared = names.duplicated(keep=False)
+    marks = attributes[shared].drop(columns=headed(attributes, _NO_MARK)).convert_dtypes()
+    marks = marks.select_dtypes(exclude="Float64").astype("string")
+    counts = marks.groupby(names[shared]).nunique()
+    counts = counts[counts.max(axis=1) > 1]
+    if counts.empty:
+        return names
+    if column_key(names.name) != "name":
+        # Another field may group polygons on purpose, as a province or an owner does.
+        rows = names.isin(counts.index)
+        scattered = shapely.get_num_geometries(_dissolve(shapes[rows], names[rows])[1]) > 1
+        if 2 * len(counts) >= names.nunique() or not scattered.any():
+            log.info("Polygons with the same %s are one zone: %s.", names.name, listed(counts.index, 5))
+            return names
+    best, told = names.map(counts.idxmax(axis=1)), names.astype("string")
+    for column in best.dropna().unique():
+        told[best == column] += " (" + marks[column].fillna("") + ")"
+    return told
+
+
+def _dissolve(polygons: np.ndarray, names: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct names in order, and each one's polygons as one, so that no pixel counts twice."""
+    groups = names.groupby(names.to_numpy()).indices
     joined = [polygons[at[0]] if len(at) == 1 else shapely.union_all(polygons[at]) for at in groups.values()]
-    return np.array(list(groups)), np.array(joined, object)
+    return np.array(list(groups)), np.array(joined)
+
+
+def _column_names(table: pd.DataFrame) -> pd.Series:
+    """Return the class names, with their values where two would be one column to SQLite."""
+    names = table["name"].str.replace(r"\W+", "_", regex=True).str.strip("_")
+    repeated = pd.MultiIndex.from_arrays([table.index, names.str.lower()]).duplicated(keep=False)
+    return names.mask(repeated | (names == ""), names + "_" + table["value"].astype("string").fillna("x"))

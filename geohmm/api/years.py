@@ -166,7 +166,7 @@ def _map_years(
 
 def _transitions(maps: dict[str, xr.DataArray], named: Sequence[YearInput], legend: Legend) -> pd.DataFrame:
     years = {input.year or input.name: LabelMap.of(maps[input.name]) for input in named}
-    tables = {(old, new): Transitions.of(years[old], years[new]).table() for old, new in pairwise(years)}
+    tables = {(old, new): Transitions(years[old], years[new]).table() for old, new in pairwise(years)}
     table = pd.concat(tables, names=["from_year", "to_year"]).reset_index(["from_year", "to_year"])
     return table[table[["from", "to"]].isin(legend.names).all(axis=1)].reset_index(drop=True)
 

@@ -1,7 +1,7 @@
-"""Legends from tables and from QGIS's colour maps, and the values that they give to named classes."""
+"""Legends from tables, QGIS's colour maps and bands of probabilities, and the values of named classes."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import pandas as pd
@@ -10,7 +10,7 @@ from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, ending_of, name_of
 from geohmm.io.names import class_key, find_name, headed, tidy
 from geohmm.io.tables import find_column, numbers, read_table, read_text, refuse_first, to_numbers
-from geohmm.legend import HEX_COLOUR, MAX_CODE, Legend, to_hex
+from geohmm.legend import HEX_COLOUR, MAX_CODE, Legend, MapLegend, to_hex
 
 LegendSource: TypeAlias = PathLike | pd.DataFrame | Legend | Mapping[int, str]
 
@@ -168,3 +168,24 @@ def _colour(cell: object, where: str) -> str | None:
         raise GeohmmError(
             f"{where}: {text!r} is not a colour; write #rrggbb or a name such as green"
         ) from error
+
+
+def legend_of_bands(names: Sequence[str], texts: Iterable[str]) -> Legend:
+    """Return the classes of a raster of probabilities, in the order of its bands, so values may not rise.
+
+    `texts` are the legends that were stored with it. A class has the first stored code that is still free,
+    or its name if all names are numbers, or else the next number.
+    """
+    stored = list(map(MapLegend.decode, texts))
+    if all(map(str.isdecimal, names)):
+        stored.append(MapLegend({int(name): name for name in names}))
+    keys, values = list(map(class_key, names)), [-1] * len(names)
+    colours: list[str | None] = [None] * len(names)
+    for legend in stored:
+        for value, name in legend.names.items():
+            if value not in values and class_key(name) in keys:
+                at = keys.index(class_key(name))
+                keys[at], values[at], colours[at] = "", value, legend.colours.get(value)
+    while -1 in values:
+        values[values.index(-1)] = max(0, *values) + 1
+    return Legend.of(values, names, colours)

@@ -1,8 +1,6 @@
 """The inputs of `years`: their names and order, one legend for all their classes, and the rotation table."""
 
-import glob
 import logging
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count, product, repeat
@@ -15,11 +13,10 @@ import xarray as xr
 
 from geohmm.errors import GeohmmError, public
 from geohmm.files import RASTERS, ending_of, is_path, name_of
-from geohmm.io.legends import values_by_name
-from geohmm.io.maps.probabilities import legend_of_bands
+from geohmm.io.legends import legend_of_bands, values_by_name
 from geohmm.io.names import class_key, find_name
-from geohmm.io.raster.fetch import natural_order
 from geohmm.io.scene.bands import listed
+from geohmm.io.scene.discovery import expand_pattern
 from geohmm.io.scene.reader import scene_reader_of
 from geohmm.io.tables import find_column, numbers, read_table
 from geohmm.legend import Legend
@@ -53,7 +50,7 @@ def named_inputs(inputs: Any) -> list[YearInput]:
     else:
         if is_path(inputs) or not isinstance(inputs, Sequence | np.ndarray):
             inputs = [inputs]
-        sources = list(chain(*map(_expanded, inputs)))
+        sources = list(chain(*map(expand_pattern, inputs)))  # Windows leaves patterns to the program
         paths = list(map(_parts, sources, count(1)))
     if len(sources) < 2:
         raise GeohmmError(
@@ -69,19 +66,10 @@ def steps_between(inputs: Sequence[YearInput]) -> np.ndarray:
     return np.round(gaps / gaps.min()).astype(int)
 
 
-def _expanded(item: Any) -> list[Any]:
-    """Return the files that a pattern matches, or else the item. Windows leaves patterns to the program."""
-    if not is_path(item) or os.path.exists(item):  # noqa: PTH110  (URLs make Path raise)
-        return [item]
-    return sorted(glob.glob(os.fspath(item)), key=natural_order) or [item]  # noqa: PTH207
-
-
 def _parts(source: Any, number: int) -> list[str]:
     """Return an input's folders, and then the plain name of its map."""
     if not is_path(source):
         return [f"{number}.tif"]
-    if "://" not in str(source):
-        source = Path(source).absolute()
     *folders, name = re.findall(r"[^/\\:]+", public(source))
     if ending_of(name) not in (*RASTERS, ".zarr"):
         name = f"{Path(name).stem}.tif"

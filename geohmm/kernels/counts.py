@@ -16,20 +16,20 @@ STEPS = np.array([(-1, 0), (0, -1), (0, 1), (1, 0), (-1, -1), (-1, 1), (1, -1), 
 
 @kernel
 def count_pairs(labels: np.ndarray, core: Core, classes: int) -> np.ndarray:
-    """Counts (neighbour, pixel) of the neighbours above and to the left. Index `classes` is nodata."""
+    """Count each (neighbour, pixel), for the neighbours above and to the left. Index `classes` is nodata."""
     counts = np.zeros((2, classes + 1, classes + 1), np.int64)
     for y in range(core[0], core[1]):
         run = 0  # equal neighbours are the rule, and adding to one count again and again is slow
         for x in range(core[2], core[3]):
-            own, left, up = labels[y, x], labels[y, x - 1], labels[y - 1, x]
-            if own == left and own == up:
+            label, left, up = labels[y, x], labels[y, x - 1], labels[y - 1, x]
+            if label == left and label == up:
                 run += 1
                 continue
-            own, left, up = min(own, classes), min(left, classes), min(up, classes)
+            label, left, up = min(label, classes), min(left, classes), min(up, classes)
             counts[0, left, left] += 2 * run
             run = 0
-            counts[0, left, own] += 1
-            counts[1, up, own] += 1
+            counts[0, left, label] += 1
+            counts[1, up, label] += 1
         last = min(labels[y, core[3] - 1], classes)
         counts[0, last, last] += 2 * run
     return counts[0] + counts[1]
@@ -37,19 +37,19 @@ def count_pairs(labels: np.ndarray, core: Core, classes: int) -> np.ndarray:
 
 @kernel
 def count_triples(labels: np.ndarray, core: Core, classes: int) -> np.ndarray:
-    """Counts (left, up, state) where all three pixels have a class."""
+    """Count each (left, up, state) where all three pixels have a class."""
     counts = np.zeros((classes, classes, classes), np.int64)
     for y in range(core[0], core[1]):
         for x in range(core[2], core[3]):
-            own, left, up = labels[y, x], labels[y, x - 1], labels[y - 1, x]
-            if max(own, left, up) != NODATA:
-                counts[left, up, own] += 1
+            label, left, up = labels[y, x], labels[y, x - 1], labels[y - 1, x]
+            if max(label, left, up) != NODATA:
+                counts[left, up, label] += 1
     return counts
 
 
 @kernel
 def count_patterns(labels: np.ndarray, core: Core, neighbours: int) -> tuple[np.ndarray, int]:
-    """A histogram of neighbourhood patterns, and the number of neighbours that agree with their pixel."""
+    """Return a histogram of neighbourhood patterns, and the number of neighbours that agree with their pixel."""
     histogram = np.zeros(PATTERNS, np.int64)
     tally = np.zeros(NODATA + 1, np.int64)
     agreeing = uniform = 0
@@ -83,7 +83,7 @@ def count_patterns(labels: np.ndarray, core: Core, neighbours: int) -> tuple[np.
 
 @kernel
 def count_labels(labels: np.ndarray, classes: int) -> np.ndarray:
-    """Pixels of each class."""
+    """Count the pixels of each class."""
     counts = np.zeros((4, NODATA + 1), np.int64)  # four tallies, so that equal neighbours do not wait
     for row in labels:
         for x in range(len(row)):
@@ -120,24 +120,48 @@ def _tally_piece(piece: np.ndarray, weight: int, totals: np.ndarray) -> None:
 
 
 @kernel
-def tally_spans(
-    classes: np.ndarray,
+def count_spans(
+    labels: np.ndarray,
+    classes: int,
     spans: np.ndarray,
-    weights: np.ndarray,
-    tile_rows: np.ndarray,
-    tile_edges: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    """Add the pixels of each span (zone, row, start, stop) to `totals[zone, class]` = (count, weight).
+    areas: np.ndarray,
+    rows: np.ndarray,
+    edges: np.ndarray,
+) -> np.ndarray:
+    """Return rows of (zone, class, pixels, area) for each sequence of spans that have one zone.
 
-    `weights[tile_rows[row], tile]` is the weight of a pixel between `tile_edges[tile]` and the next edge.
+    A span is (zone, row, start, stop, weight). The last three arguments are a `CellAreas`.
     """
+    totals, found = np.zeros((classes, 2), np.int64), []
     for number in range(len(spans)):
-        zone, row, start, stop = spans[number, 0], spans[number, 1], spans[number, 2], spans[number, 3]
-        tile = 0
+        zone, row, start, stop, weight = spans[number]
+        cell = 0
         while start < stop:
-            while tile_edges[tile + 1] <= start:
-                tile += 1
-            piece = classes[row, start : min(stop, tile_edges[tile + 1])]
-            _tally_piece(piece, weights[tile_rows[row], tile], totals[zone])
+            while edges[cell + 1] <= start:
+                cell += 1
+            piece = labels[row, start : min(stop, edges[cell + 1])]
+            _tally_piece(piece, weight * areas[rows[row], cell], totals)
             start += len(piece)
+        if number + 1 == len(spans) or spans[number + 1, 0] != zone:
+            for index in range(classes):
+                if totals[index, 0]:
+                    found.append((zone, index, totals[index, 0], totals[index, 1]))
+                    totals[index] = 0
+    return np.array(found).reshape(-1, 4)
+
+
+@kernel
+def sum_spans(features: np.ndarray, spans: np.ndarray, zones: int) -> np.ndarray:
+    """Return the weighted sums, weights and pixels (zone, band) of the features that are not NaN."""
+    totals = np.zeros((3, zones, len(features)))
+    for band, plane in enumerate(features):
+        for zone, row, start, stop, weight in spans:
+            total, pixels = 0.0, 0
+            for value in plane[row, start:stop]:
+                if not np.isnan(value):
+                    total += value
+                    pixels += 1
+            totals[0, zone, band] += weight * total
+            totals[1, zone, band] += weight * pixels
+            totals[2, zone, band] += pixels
+    return totals

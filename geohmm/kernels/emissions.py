@@ -5,7 +5,19 @@ from typing import Any
 import numpy as np
 
 from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import WIDTH, any_lane, as_floats, at_least, at_most, exp, load, log, store, where
+from geohmm.kernels.lanes import (
+    WIDTH,
+    any_lane,
+    as_floats,
+    at_least,
+    at_most,
+    exp,
+    load,
+    log,
+    store,
+    vectors,
+    where,
+)
 
 LEAST_GAP = 0.01  # the part of its lead that the best class keeps, whatever the pixel's own evidence
 
@@ -20,7 +32,7 @@ def elliptical(
     tails: float,
     out: np.ndarray,
 ) -> None:
-    """Mixtures of normal (`tails` 0) or Student (`tails` degrees of freedom) components.
+    """Score mixtures of normal (`tails` 0) or Student (`tails` degrees of freedom) components.
 
     Class k has components `starts[k]` to `starts[k + 1]`. A component's squared distance is that of
     `whiten @ pixel + shift`, with `whiten` lower triangular; `constant` is the rest of its log density.
@@ -32,41 +44,45 @@ def elliptical(
             even[part, i, -1] = shift[part, i]
             for j in range(i + 1):
                 even[part, i, j] = whiten[part, i, j]
-    distances, totals = np.empty((1, cols), np.float32), np.empty((1, cols), np.float32)
+    room = vectors(np.empty((2, cols // WIDTH, WIDTH), np.float32), 0)
+    distances, totals = room[0], room[1]
     for y in range(rows):
         for k in range(len(starts) - 1):
+            peaks = vectors(out[y, k].reshape(-1, WIDTH), 0)
             for part in range(starts[k], starts[k + 1]):
+                matrix = even[part]
                 # Short loops over the row keep many pixels in flight; one long loop would wait on each.
-                for x in range(0, cols, WIDTH):
-                    store(distances, (0, x), _squared_distance(values, y, x, even, part))
-                for x in range(0, cols, WIDTH):
-                    distance = load(distances, (0, x))
+                for i in range(len(peaks)):
+                    distances[i] = _squared_distance(values, y, i * WIDTH, matrix)
+                for i in range(len(peaks)):
+                    distance = distances[i]
                     fall = (tails + bands) / 2 * log(1 + distance * (1 / tails)) if tails else 0.5 * distance
                     density, total = constant[part] - fall, as_floats(1)
                     if part > starts[k]:
-                        peak, total = load(out, (y, k, x)), load(totals, (0, x))
+                        peak, total = peaks[i], totals[i]
                         higher = density > peak
                         ratio = exp(at_least(where(higher, peak - density, density - peak), -80))
                         total = where(higher, total * ratio + 1, total + ratio)
                         density = where(higher, density, peak)
-                    store(totals, (0, x), total)
-                    store(out, (y, k, x), density)
-            for x in range(0, cols * (starts[k + 1] - starts[k] > 1), WIDTH):
-                store(out, (y, k, x), load(out, (y, k, x)) + log(load(totals, (0, x))))
+                    peaks[i], totals[i] = density, total
+            if starts[k + 1] - starts[k] > 1:
+                for i in range(len(peaks)):
+                    peaks[i] += log(totals[i])
 
 
 @helper
-def _squared_distance(values: np.ndarray, y: int, x: int, matrices: np.ndarray, part: int) -> Any:
-    """Of `matrices[part] @ (pixel, 1)`, a lower triangle with an even side, in blocks of 2 x 2."""
-    bands, side = values.shape[1], matrices.shape[1]
-    distance = load(values, (y, 0, x)) * 0
-    for i in range(0, side if any_lane(distance == distance) else 0, 2):
-        upper, lower = as_floats(matrices[part, i, side]), as_floats(matrices[part, i + 1, side])
-        for j in range(0, i + 2, 2):
-            one, two = load(values, (y, j, x)), load(values, (y, min(j + 1, bands - 1), x))
-            upper += one * matrices[part, i, j] + two * matrices[part, i, j + 1]
-            lower += one * matrices[part, i + 1, j] + two * matrices[part, i + 1, j + 1]
-        distance += upper * upper + lower * lower
+def _squared_distance(values: np.ndarray, y: int, x: int, matrix: np.ndarray) -> Any:
+    """Return the squared length of `matrix @ (pixel, 1)`, for a lower triangle with an even side."""
+    pixels = vectors(values, x)[y]
+    side, distance = len(matrix), pixels[0] * 0
+    if any_lane(distance == distance):
+        for i in range(0, side, 2):  # 2 x 2 entries at a time share their loads
+            upper, lower = as_floats(matrix[i, side]), as_floats(matrix[i + 1, side])
+            for j in range(0, i + 2, 2):
+                one, two = pixels[j], pixels[min(j + 1, len(pixels) - 1)]
+                upper += one * matrix[i, j] + two * matrix[i, j + 1]
+                lower += one * matrix[i + 1, j] + two * matrix[i + 1, j + 1]
+            distance += upper * upper + lower * lower
     return distance
 
 
@@ -87,10 +103,10 @@ def blend_network(
                 continue
             for band in range(bands):
                 store(room, (band, 0), load(values, (y, band, x)))
-            for unit in range(0, len(hidden), 2):
-                upper, lower = _two_products(hidden, unit, room)
-                store(room, (bands + 1 + unit, 0), at_least(upper, 0))
-                store(room, (bands + 2 + unit, 0), at_least(lower, 0))
+            for row in range(0, len(hidden), 2):
+                upper, lower = _two_products(hidden, row, room)
+                store(room, (bands + 1 + row, 0), at_least(upper, 0))
+                store(room, (bands + 2 + row, 0), at_least(lower, 0))
             for k in range(0, out.shape[1], 2):
                 upper, lower = _two_products(output, k, room)
                 store(out, (y, k, x), load(out, (y, k, x)) * keep + upper)
@@ -99,10 +115,10 @@ def blend_network(
 
 
 @helper
-def _two_products(matrix: np.ndarray, row: int, vectors: np.ndarray) -> Any:
-    upper, lower = as_floats(0), as_floats(0)
+def _two_products(matrix: np.ndarray, row: int, inputs: np.ndarray) -> Any:
+    upper = lower = as_floats(0)
     for j in range(matrix.shape[1]):
-        value = load(vectors, (j, 0))
+        value = load(inputs, (j, 0))
         upper += value * matrix[row, j]
         lower += value * matrix[row + 1, j]
     return upper, lower
@@ -116,15 +132,15 @@ def add_regressions(
     rows, bands, cols = values.shape
     for y in range(rows):
         for x in range(0, cols, WIDTH):
-            own = load(target, (y, 0, x))
-            if not any_lane(own == own):
+            observed = load(target, (y, 0, x))
+            if not any_lane(observed == observed):
                 continue
             for k in range(len(terms)):
-                residual = own * terms[k, bands + 1] + terms[k, bands]
+                residual = observed * terms[k, bands + 1] + terms[k, bands]
                 for band in range(bands):
                     residual += load(values, (y, band, x)) * terms[k, band]
                 density = tops[k] - power * log(1 + at_most(residual * residual, 1e6))
-                store(out, (y, k, x), load(out, (y, k, x)) + where(residual == residual, density, 0))
+                vectors(out, x)[y, k] += where(residual == residual, density, 0)
 
 
 @kernel
@@ -138,15 +154,15 @@ def add_pixel_evidence(
     rows, classes, cols = scores.shape
     for y in range(rows):
         for x in range(0, cols, WIDTH):
-            peak, own = as_floats(0), as_floats(0)
+            beliefs, logs = vectors(posterior, x)[y], vectors(scores, x)[y]
+            peak = best = as_floats(0)
             for k in range(classes):
-                value = load(posterior, (y, k, x))
-                own = where(value > peak, load(scores, (y, k, x)) + bias[k], own)
-                peak = at_least(peak, value)
+                best = where(beliefs[k] > peak, logs[k] + bias[k], best)
+                peak = at_least(peak, beliefs[k])
             top = log(at_least(peak, 1e-37))
             for k in range(classes):
-                gap = top - log(at_least(load(posterior, (y, k, x)), 1e-37))
-                gap = at_least(gap + weight * (own - load(scores, (y, k, x)) - bias[k]), LEAST_GAP * gap)
+                gap = top - log(at_least(beliefs[k], 1e-37))
+                gap = at_least(gap + weight * (best - logs[k] - bias[k]), LEAST_GAP * gap)
                 store(out, (y, k, x), where(peak > 0, exp(at_least(-power * gap, -80)), 0))
 
 
@@ -154,7 +170,7 @@ def add_pixel_evidence(
 def univariate(
     values: np.ndarray, gain: np.ndarray, floor: np.ndarray, terms: np.ndarray, out: np.ndarray
 ) -> None:
-    """Products over bands of densities of `v = max(1 + gain * value, floor)`.
+    """Score products over bands of densities of `v = max(1 + gain * value, floor)`.
 
     With `t = terms[class, band]` and `d = v - t0`, the log density of every family is
     `t1 + t2 log v + t3 d + t4 d^2 + t5 d^2 / v - exp(t6 log v + t7)`, without the last term if t6 is 0.
@@ -162,8 +178,9 @@ def univariate(
     rows, bands, cols = values.shape
     for y in range(rows):
         for x in range(0, cols, WIDTH):
+            scores = vectors(out, x)[y]
             for k in range(len(terms)):
-                store(out, (y, k, x), 0)
+                scores[k] = 0
             for b in range(bands):
                 raw = 1 + load(values, (y, b, x)) * gain[b]
                 value = at_least(raw, floor[b])
@@ -175,7 +192,7 @@ def univariate(
                     density += d * (terms[k, b, 3] + d * (terms[k, b, 4] + terms[k, b, 5] * inverse))
                     if terms[k, b, 6]:
                         density -= exp(at_most(at_least(terms[k, b, 6] * logged + terms[k, b, 7], -80), 60))
-                    store(out, (y, k, x), load(out, (y, k, x)) + density)
+                    scores[k] += density
 
 
 @kernel
@@ -194,12 +211,12 @@ def add_moments(
                 weight = load(weights, (y, k, x))
                 if not any_lane(weight > 1e-7):
                     continue
+                kept = vectors(centred, used)
                 for band in range(bands):
                     value = load(values, (y, band, x))
                     weight = where(value == value, weight, 0)
-                    store(centred, (band, used), where(value == value, value - centres[k, band], 0))
-                store(centred, (bands, used), 1)
-                store(centred, (bands + 1, used), weight)
+                    kept[band] = where(value == value, value - centres[k, band], 0)
+                kept[bands], kept[bands + 1] = 1, weight
                 used += WIDTH
             if not used:
                 continue
@@ -208,6 +225,7 @@ def add_moments(
                 for j in range(i + 1):
                     total = as_floats(0)
                     for x in range(0, used, WIDTH):
-                        total += load(centred, (bands + 1, x)) * load(centred, (i, x)) * load(centred, (j, x))
-                    store(sums, (k, pair, 0), load(sums, (k, pair, 0)) + total)
+                        kept = vectors(centred, x)
+                        total += kept[bands + 1] * kept[i] * kept[j]
+                    vectors(sums, 0)[k, pair] += total
                     pair += 1

@@ -25,24 +25,22 @@ AROUND = np.stack([FORWARD, -FORWARD], 1).reshape(8, 2)
 
 @kernel
 def weighted_means(values: np.ndarray, steps: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """Means over the pixels at `steps`, with `weights` (band, step) that sum to 1.
+    """Fill `out` with means over the pixels at `steps`, with `weights` (band, step) that sum to 1.
 
     Beside gaps the weights are renormalised; where little weight is left, the pixel keeps its value.
     """
     rows, bands, cols = values.shape
-    for y in range(rows):
-        if y < RING or y >= rows - RING:
-            out[y] = np.nan
-            continue
+    out[:RING] = out[rows - RING :] = np.nan
+    for y in range(RING, rows - RING):
         for band in range(bands):
             for x in range(0, cols, WIDTH):
-                total, weight = as_floats(0), as_floats(0)
+                total = weight = as_floats(0)
                 for i in range(len(steps)):
                     value = load(values, (y + steps[i, 0], band, x + steps[i, 1]))
                     total += where(value == value, value * weights[band, i], 0)
                     weight = where(value == value, weight + weights[band, i], weight)
-                own = load(values, (y, band, x))
-                store(out, (y, band, x), where((own == own) & (weight > 0.25), total / weight, own))
+                centre = load(values, (y, band, x))
+                store(out, (y, band, x), where((centre == centre) & (weight > 0.25), total / weight, centre))
 
 
 @kernel
@@ -58,18 +56,17 @@ def edge_preserving_means(values: np.ndarray, weights: np.ndarray) -> None:
     means = np.empty_like(waiting)
     for y in range(RING, rows - RING + 1):
         for i in range(len(FORWARD)):
-            down, across = FORWARD[i, 0], FORWARD[i, 1]
             for x in range(0, cols, WIDTH):
-                distance = contrast(values, y, x, down, across, weights)
+                distance = contrast(values, y, x, FORWARD[i, 0], FORWARD[i, 1], weights)
                 square = at_most(distance * distance, 1e6)
                 store(closeness, (y % 2, i, WIDTH + x), 1 / (1 + square * square))
         for x in range(0, cols, WIDTH):
-            above, own = (y - 1) % 2, y % 2
+            above, here = (y - 1) % 2, y % 2
             shares = (
-                load(closeness, (own, 0, WIDTH + x)), load(closeness, (own, 0, WIDTH + x - 1)),
-                load(closeness, (own, 1, WIDTH + x)), load(closeness, (above, 1, WIDTH + x + 1)),
-                load(closeness, (own, 2, WIDTH + x)), load(closeness, (above, 2, WIDTH + x)),
-                load(closeness, (own, 3, WIDTH + x)), load(closeness, (above, 3, WIDTH + x - 1)),
+                load(closeness, (here, 0, WIDTH + x)), load(closeness, (here, 0, WIDTH + x - 1)),
+                load(closeness, (here, 1, WIDTH + x)), load(closeness, (above, 1, WIDTH + x + 1)),
+                load(closeness, (here, 2, WIDTH + x)), load(closeness, (above, 2, WIDTH + x)),
+                load(closeness, (here, 3, WIDTH + x)), load(closeness, (above, 3, WIDTH + x - 1)),
             )  # fmt: skip
             everyone = as_floats(1)
             for i in range(8):
@@ -104,25 +101,29 @@ def roughness(values: np.ndarray, weights: np.ndarray, floor: float, out: np.nda
     out[:RING] = out[rows - RING :] = np.nan
     for y in range(RING, rows - RING):
         for x in range(0, cols, WIDTH):
-            own, total, count = load(values, (y, 0, x)), as_floats(0), as_floats(0)
-            for i in range(8 if any_lane(own == own) else 0):
-                down, across = AROUND[i, 0], AROUND[i, 1]
-                step = own - load(values, (y + down, 0, x + across))
-                total += where(step == step, 1 / (floor + contrast(values, y, x, down, across, weights)), 0)
-                count += as_floats(step == step)
+            centre = load(values, (y, 0, x))
+            total = count = as_floats(0)
+            if any_lane(centre == centre):
+                for i in range(8):
+                    down, across = AROUND[i, 0], AROUND[i, 1]
+                    step = centre - load(values, (y + down, 0, x + across))
+                    total += where(
+                        step == step, 1 / (floor + contrast(values, y, x, down, across, weights)), 0
+                    )
+                    count += as_floats(step == step)
             store(out, (y, 0, x), where(count > 0, log(count / total), np.nan))
 
 
 @helper
 def contrast(values: np.ndarray, y: int, x: int, down: int, across: int, weights: np.ndarray) -> Any:
-    """The mean, over the bands that a pixel shares with a neighbour, of weight x squared difference."""
+    """Return the mean, over the bands that a pixel shares with a neighbour, of weight x squared difference."""
     bands, total = values.shape[1], as_floats(0)
     for band in range(bands):
         step = load(values, (y, band, x)) - load(values, (y + down, band, x + across))
         total += step * step * weights[band]
     if not any_lane(is_nan(total)):
         return total * (1 / bands)
-    total, shared = as_floats(0), as_floats(0)
+    total = shared = as_floats(0)
     for band in range(bands):
         step = load(values, (y, band, x)) - load(values, (y + down, band, x + across))
         total = where(step == step, total + step * step * weights[band], total)

@@ -2,33 +2,12 @@
 
 import numpy as np
 
-from geohmm.kernels.jit import helper, kernel
+from geohmm.kernels.jit import kernel
 from geohmm.kernels.lanes import WIDTH, any_lane, as_bytes, as_floats, at_least, load, log, store, where
 from geohmm.kernels.posteriors import exponentiate
 from geohmm.legend import NODATA
 
 PARITY = (np.arange(WIDTH) % 2).astype(np.uint8)
-
-
-@helper
-def _neighbour_counts(
-    labels: np.ndarray, y: int, x: int, neighbours: int, counts: np.ndarray, present: np.ndarray
-) -> int:
-    """Fill `counts` for each class; list the classes that have any in `present`, and return how many."""
-    up, down = load(labels, (y - 1, x)), load(labels, (y + 1, x))
-    left, right = load(labels, (y, x - 1)), load(labels, (y, x + 1))
-    up_left, up_right = load(labels, (y - 1, x - 1)), load(labels, (y - 1, x + 1))
-    down_left, down_right = load(labels, (y + 1, x - 1)), load(labels, (y + 1, x + 1))
-    found = 0
-    for k in range(len(counts)):
-        count = as_bytes(up == k) + as_bytes(down == k) + as_bytes(left == k) + as_bytes(right == k)
-        if neighbours == 8:
-            count += as_bytes(up_left == k) + as_bytes(up_right == k)
-            count += as_bytes(down_left == k) + as_bytes(down_right == k)
-        store(counts, (k, 0), as_floats(count))
-        present[found] = k
-        found += any_lane(count > 0)
-    return found
 
 
 @kernel
@@ -52,7 +31,25 @@ def conditional_modes(
         for y in range(2 + (row_colour + origin[0]) % 2, rows - 2, 2):
             for column_colour in range(1 if add_only else 2):
                 for x in range(0, cols, WIDTH):
-                    found = _neighbour_counts(labels, y, x, neighbours, counts, present)
+                    sides = (
+                        load(labels, (y - 1, x)), load(labels, (y + 1, x)),
+                        load(labels, (y, x - 1)), load(labels, (y, x + 1)),
+                    )  # fmt: skip
+                    corners = (
+                        load(labels, (y - 1, x - 1)), load(labels, (y - 1, x + 1)),
+                        load(labels, (y + 1, x - 1)), load(labels, (y + 1, x + 1)),
+                    )  # fmt: skip
+                    found = 0  # the classes that some pixel has as a neighbour, listed in `present`
+                    for k in range(classes):
+                        count = as_bytes(0)
+                        for side in sides:
+                            count += as_bytes(side == k)
+                        if neighbours == 8:
+                            for corner in corners:
+                                count += as_bytes(corner == k)
+                        store(counts, (k, 0), count)
+                        present[found] = k
+                        found += any_lane(count > 0)
                     peak, best = as_floats(-np.inf), as_bytes(NODATA)
                     for k in range(classes):
                         score = load(scores, (y, k, x))
@@ -72,11 +69,11 @@ def conditional_modes(
 
 @kernel
 def add_local_prior(scores: np.ndarray, labels: np.ndarray, out: np.ndarray) -> None:
-    """`out` = scores + log of 1 + each class's count in a 9 x 9 window whose edges have half weight."""
+    """Fill `out` with scores + log(1 + each class's count in a 9 x 9 window whose edges have half weight)."""
     rows, classes, cols = scores.shape
     # Such a window is the mean of four of 8 x 8. `eights` is a running count over rows y - 3 to y + 4.
     eights = np.zeros((classes, cols), np.uint8)
-    columns = np.zeros((classes, cols + 2 * WIDTH), np.uint8)
+    columns = np.zeros(cols + 2 * WIDTH, np.uint8)
     for y in range(-4, rows):
         for k in range(classes):
             for x in range(0, cols, WIDTH):
@@ -86,30 +83,28 @@ def add_local_prior(scores: np.ndarray, labels: np.ndarray, out: np.ndarray) -> 
                 if y >= 4:
                     later -= as_bytes(load(labels, (y - 4, x)) == k)
                 store(eights, (k, x), later)
-                store(columns, (k, WIDTH + x), earlier + later)
-        for k in range(classes if y >= 0 else 0):
-            for x in range(WIDTH, cols + WIDTH, WIDTH):
-                inner = as_bytes(0)
-                for column in range(x - 3, x + 4):
-                    inner += load(columns, (k, column))
-                outer = inner + load(columns, (k, x - 4)) + load(columns, (k, x + 4))
-                score = load(scores, (y, k, x - WIDTH))
+                store(columns, (WIDTH + x,), earlier + later)
+            if y < 0:
+                continue
+            for x in range(0, cols, WIDTH):
+                centre, inner = WIDTH + x, as_bytes(0)
+                for column in range(centre - 3, centre + 4):
+                    inner += load(columns, (column,))
+                outer = inner + load(columns, (centre - 4,)) + load(columns, (centre + 4,))
+                score = load(scores, (y, k, x))
                 if any_lane(outer > 0):
                     score += log((as_floats(inner) + as_floats(outer)) * 0.25 + 1)
-                store(out, (y, k, x - WIDTH), score)
+                store(out, (y, k, x), score)
 
 
 @kernel
 def add_neighbour_evidence(
     scores: np.ndarray, pairs: np.ndarray, steps: np.ndarray, room: np.ndarray, out: np.ndarray
 ) -> None:
-    """`out` = scores + `log sum_m pairs[k, m] likelihood_i[m]` for each neighbour i and class k."""
+    """Fill `out` with scores + `log sum_m pairs[k, m] likelihood_i[m]` for each neighbour i and class k."""
     rows, classes, cols = scores.shape
-    likelihood, evidence, no_bias = (
-        room[:1],
-        room[1:4],
-        np.zeros(classes, np.float32),
-    )  # of three rows in turn
+    likelihood, evidence = room[:1], room[1:4]  # the evidence of three rows in turn
+    no_bias = np.zeros(classes, np.float32)
     out[0] = out[-1] = np.nan
     for y in range(rows):
         for k in range(classes):
@@ -122,7 +117,8 @@ def add_neighbour_evidence(
                 for m in range(classes):
                     mixed += load(likelihood, (0, m, x)) * pairs[k, m]
                 store(evidence, (y % 3, k, x), where(mixed > 0, log(mixed), 0))
-        for k in range(classes if y > 1 else 0):
+            if y < 2:
+                continue
             for x in range(0, cols, WIDTH):
                 score = load(scores, (y - 1, k, x))
                 for i in range(len(steps)):

@@ -19,14 +19,13 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """A function that only kernels call. It is merged into them, so vectors stay in registers."""
+    """Compile a function that only kernels call. It is merged into them, so vectors stay in registers."""
     options: Any = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
     return numba.njit(**options)(function)
 
 
-def intrinsic(function: Callable[..., Any]) -> Any:
-    """A function that emits LLVM code; kernels call it without its first argument."""
-    return numba.extending.intrinsic(function)
+# Makes a function that emits LLVM code. Kernels call it without its first argument.
+intrinsic: Any = numba.extending.intrinsic
 
 
 class _CompileNotice(event.Listener):

@@ -1,7 +1,6 @@
 """The decoders of the Markov mesh (Baumgartner et al. 2016).
 
-Here the label of a pixel without data is the number of classes, and `log_transitions` has one more
-index on each axis for it.
+They are complete enumeration propagation (equations 17 and 18) and path-constrained Viterbi (algorithm 1).
 """
 
 from typing import Any, NamedTuple
@@ -9,89 +8,77 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import WIDTH, as_floats, highest_lane, load, store, transpose, where
+from geohmm.kernels.lanes import WIDTH, as_floats, highest_lane, load, store, transpose, vectors, where
 
 FLOOR = 1e-12  # keeps left x up x transition clear of float32's slow denormals
 
 
 @kernel
-def propagate(likelihood: np.ndarray, transitions: np.ndarray, prior: np.ndarray) -> None:
-    """Fill `prior` with each pixel's class probabilities given the pixels above and to its left.
+def enumerate_states(planes: np.ndarray, transitions: np.ndarray, times: bool) -> None:
+    """Replace likelihoods by priors, given the pixels above and to the left; or by priors `times` them.
 
     `transitions` is indexed (left, up, state). With p the normalised `prior x likelihood`,
-    `prior[k] = sum_mn transitions[m, n, k] p_left[m] p_up[n]`. The tile is swept in bands of 32 rows, each
+    `prior[k] = sum_mn transitions[m, n, k] p_left[m] p_up[n]`. The tile is swept 32 rows at a time, each
     row one step behind the row above, so that the lanes of a vector are an anti-diagonal.
     """
-    rows, classes, cols = likelihood.shape
-    uniform = 1 / classes
-    skew = classes * cols - 1
+    rows, classes, cols = planes.shape
+    wide = cols + 2 * WIDTH  # the first and last diagonals stick out of the tile, where the likelihood is 0
+    uniform, skew = 1 / classes, classes * wide - 1
+    padded = np.empty((WIDTH * classes, wide), np.float32)  # a line for each of the rows' classes
     skewed = np.empty((WIDTH, classes, WIDTH), np.float32)
-    predicted = np.empty((WIDTH, classes, WIDTH), np.float32)
-    # Lanes start at column 1; column 0 holds the row above the band, so "up" is a load from column 0.
+    predicted = np.empty_like(skewed)
+    # Lanes start at column 1, and column 0 holds the row above them all, so "up" starts at column 0.
     state = np.empty((classes, 2 * WIDTH), np.float32)
-    above = np.full((classes, cols + 3 * WIDTH), uniform, np.float32)
-    spare = np.zeros((WIDTH, 3 * WIDTH), np.float32)
+    ups, lefts = vectors(state, 0), vectors(state, 1)
+    above = np.full((classes, wide), uniform, np.float32)
     for top in range(0, rows, WIDTH):
         state[:] = uniform
-        for first in range(0, cols + WIDTH, WIDTH):
-            inside = 0 < first < cols
+        for line in range(len(padded)):
+            store(padded, (line, 0), 0)
+            store(padded, (line, wide - WIDTH), 0)
+            for x in range(0, cols, WIDTH):
+                store(padded, (line, WIDTH + x), load(planes, (top, line, x)))
+        for first in range(WIDTH, wide, WIDTH):
             for k in range(classes):
-                if inside:
-                    start = (top * classes + k) * cols + first
-                    transpose(likelihood, start, skew, skewed, k * WIDTH, classes * WIDTH)
-                    continue
-                # The first and last diagonals stick out of the tile, where the likelihood is 0.
-                for row in range(WIDTH):
-                    store(spare, (row, WIDTH if first else 0), 0)
-                    edge = load(likelihood, (top + row, k, cols - WIDTH if first else 0))
-                    store(spare, (row, 0 if first else WIDTH), edge)
-                transpose(spare, WIDTH, 3 * WIDTH - 1, skewed, k * WIDTH, classes * WIDTH)
+                transpose(padded, k * wide + first, skew, skewed, k * WIDTH, classes * WIDTH)
             for step in range(WIDTH):
+                prior, likelihood = vectors(predicted, 0)[step], vectors(skewed, 0)[step]
                 for k in range(classes):
-                    state[k, 0] = above[k, WIDTH + first + step]
-                total = as_floats(0)
+                    state[k, 0] = above[k, first + step]
                 for k in range(0, classes, 2):  # two states at a time share their loads
                     other = min(k + 1, classes - 1)
-                    one, two = as_floats(0), as_floats(0)
+                    one = two = as_floats(0)
                     for left in range(classes):
-                        mixed_one, mixed_two = as_floats(0), as_floats(0)
+                        mixed_one = mixed_two = as_floats(0)
                         for up in range(classes):
-                            neighbour = load(state, (up, 0))
-                            mixed_one += neighbour * transitions[left, up, k]
-                            mixed_two += neighbour * transitions[left, up, other]
-                        one += mixed_one * load(state, (left, 1))
-                        two += mixed_two * load(state, (left, 1))
-                    store(predicted, (step, k, 0), one)
-                    store(predicted, (step, other, 0), two)
+                            mixed_one += ups[up] * transitions[left, up, k]
+                            mixed_two += ups[up] * transitions[left, up, other]
+                        one += mixed_one * lefts[left]
+                        two += mixed_two * lefts[left]
+                    prior[k], prior[other] = one, two
+                total = as_floats(0)
                 for k in range(classes):
-                    total += load(predicted, (step, k, 0)) * load(skewed, (step, k, 0))
-                scale = 1 / total
+                    total += prior[k] * likelihood[k]
                 for k in range(classes):
-                    posterior = load(predicted, (step, k, 0)) * load(skewed, (step, k, 0)) * scale
-                    store(state, (k, 1), where(total > 0, posterior + FLOOR, uniform))
-                    above[k, first + step + 1] = state[k, WIDTH]
+                    lefts[k] = where(total > 0, prior[k] * likelihood[k] * (1 / total) + FLOOR, uniform)
+                    above[k, first + step + 1 - WIDTH] = state[k, WIDTH]
             for k in range(classes):
-                if inside:
-                    start = (top * classes + k) * cols + first
-                    transpose(predicted, k * WIDTH, classes * WIDTH, prior, start, skew)
-                    continue
-                column = cols - WIDTH if first else 0
-                for row in range(WIDTH):
-                    store(spare, (row, 0), load(prior, (top + row, k, column)))
-                transpose(predicted, k * WIDTH, classes * WIDTH, spare, WIDTH, 3 * WIDTH - 1)
-                for row in range(WIDTH):
-                    store(prior, (top + row, k, column), load(spare, (row, 0 if first else WIDTH)))
+                transpose(predicted, k * WIDTH, classes * WIDTH, padded, k * wide + first, skew)
+        for line in range(len(padded)):
+            for x in range(0, cols, WIDTH):
+                value = load(padded, (line, WIDTH + x))
+                store(planes, (top, line, x), value * load(planes, (top, line, x)) if times else value)
 
 
 # A key holds a regret, in fixed point, above an index. One integer minimum then gives the least regret
 # and its place, with no branch to mispredict.
-INDEX_BITS, UNIT, LARGEST = 18, 2.0**20, 1e5
+INDEX_BITS, FIXED_POINT, LARGEST = 18, 2.0**20, 1e5
 INDEX = 2**INDEX_BITS - 1
 NONE = 2**61
 
 
 class Search(NamedTuple):
-    """CacheBudget to rank labellings. A change gives one pixel another class than its best, at some regret."""
+    """Room to rank labellings. A change gives one pixel another class than its best, at some regret."""
 
     keys: np.ndarray  # of the changes that are not yet in `ordered`
     pixels: np.ndarray  # of each change
@@ -106,7 +93,7 @@ class Search(NamedTuple):
 
 @helper
 def search_room(size: int) -> Search:
-    """For up to `size` changes or labellings."""
+    """Make room for up to `size` changes or labellings, in one array, which the compiler handles best."""
     room = np.zeros((9, size + 1), np.int64)
     return Search(room[0], room[1], room[2], room[3], room[4], room[5], room[6], room[7], room[8])
 
@@ -133,7 +120,7 @@ def best_superstates(merit: np.ndarray, pixels: int, states: np.ndarray, d: int,
             best, peak = k if merit[i, k] > peak else best, max(peak, merit[i, k])
         states[d, i, :] = best
         for k in range(merit.shape[1]):
-            keys[count] = int(min(peak - merit[i, k], LARGEST) * UNIT) << INDEX_BITS | count
+            keys[count] = int(min(peak - merit[i, k], LARGEST) * FIXED_POINT) << INDEX_BITS | count
             search.pixels[count], search.classes[count] = i, k
             count += (k != best) & (merit[i, k] > -np.inf)
     known, parent, upcoming[0], search.regrets[0] = 0, 0, 0, 0
@@ -173,39 +160,43 @@ def decode_blocks(
     paths: int,
     labels: np.ndarray,
 ) -> None:
-    """Decode each box (top, bottom, left, right), of at most `side`, given the `last` labels around it."""
+    """Decode each window (top, bottom, left, right), of at most `side`, given the `last` labels around it.
+
+    Here the label of a pixel without data is the number of classes, and `log_transitions` has one more
+    index on each axis for it.
+    """
     classes, table = scores.shape[1], log_transitions.ravel()
     lanes, search = -(-paths // WIDTH) * WIDTH, search_room(max(paths, side * (classes + 1)))
     states = np.zeros((2 * side, side, paths), np.uint8)
     came_from = np.zeros((2 * side, paths), np.int32)
-    merit = np.empty((side, classes + 1), np.float32)
-    rows = np.zeros(
-        (side, paths), np.uint32
-    )  # of `table`, for each pixel and superstate of the last diagonal
+    merit = np.zeros((side, classes + 1), np.float32)
+    rows = np.zeros((side, paths), np.uint32)  # of `table`, by pixel and superstate of the last diagonal
     arrivals = np.zeros((paths, lanes), np.float32)  # (superstate, the one before): the best path's score
-    steps = np.zeros((paths, lanes), np.float32)  # what a single change adds to those
-    single = np.zeros(len(search.keys), np.int64)  # each change's row in `steps`
+    steps = np.zeros_like(arrivals)  # what a single change adds to those
+    single = np.zeros_like(search.keys)  # each change's row in `steps`
     totals = np.zeros(lanes, np.float32)
+    search.changes[0] = len(single) - 1  # the best superstate has no change, and so the first row, of zeros
     for top, bottom, left, right in windows:
-        diagonals = bottom - top + right - left - 1
+        height, width = bottom - top, right - left
+        totals[:] = -np.inf
         found, totals[0] = 1, 0
-        for d in range(diagonals):
-            first, stop = max(0, d - (right - left) + 1), min(d + 1, bottom - top)
-            earlier = max(0, d - (right - left))
-            for i in range(stop - first):
-                y, x = top + first + i, left + d - first - i
+        for d in range(height + width - 1):
+            first, earlier = max(0, d - width + 1), max(0, d - width)
+            length, start, end = min(d + 1, height) - first, top + first, left + d - first
+            for i in range(length):
+                y, x = start + i, end - i
                 absent = last[y, x] == classes
                 for k in range(classes):
                     context = log_transitions[last[y, x - 1], last[y - 1, x], k]
                     merit[i, k] = -np.inf if absent else scores[y, k, x] + context
                 merit[i, classes] = 0 if absent else -np.inf
-            sources, found = found, best_superstates(merit, stop - first, states, d, search)
+            sources, found = found, best_superstates(merit, length, states, d, search)
 
-            # The best superstate's own log-likelihood is in every path, and is left out.
+            # The best superstate's log-likelihood is in every path, and is left out.
             for source in range(lanes):
-                arrivals[0, source] = totals[source] if source < sources else -np.inf
-            for i in range(stop - first):
-                y, x, best = top + first + i, left + d - first - i, states[d, i, 0]
+                arrivals[0, source], totals[source] = totals[source], -np.inf
+            for i in range(length):
+                y, x, best = start + i, end - i, states[d, i, 0]
                 for source in range(sources):
                     beside = states[d - 1, first + i - earlier, source] if x > left else last[y, x - 1]
                     above = states[d - 1, first + i - earlier - 1, source] if y > top else last[y - 1, x]
@@ -215,24 +206,26 @@ def decode_blocks(
                 if search.parents[rank] == 0:
                     change = search.changes[rank]
                     i, k, single[change] = search.pixels[change], search.classes[change], rank
-                    y, x, best = top + first + i, left + d - first - i, states[d, i, 0]
-                    own = scores[y, k, x] - scores[y, best, x]
+                    y, x, best = start + i, end - i, states[d, i, 0]
+                    gain = scores[y, k, x] - scores[y, best, x]
                     for source in range(sources):
-                        steps[rank, source] = own + table[rows[i, source] + k] - table[rows[i, source] + best]
+                        steps[rank, source] = (
+                            gain + table[rows[i, source] + k] - table[rows[i, source] + best]
+                        )
             for rank in range(found):
-                totals[rank] = -np.inf
                 for lane in range(0, sources, WIDTH):
                     reached = load(arrivals, (search.parents[rank], lane))
-                    reached += load(steps, (single[search.changes[rank]] if rank else 0, lane))
+                    reached += load(steps, (single[search.changes[rank]], lane))
                     store(arrivals, (rank, lane), reached)
                     source = lane + highest_lane(reached)
                     if arrivals[rank, source] > totals[rank]:
                         totals[rank], came_from[d, rank] = arrivals[rank, source], source
         rank = 0
         for other in range(found):
-            rank = other if totals[other] > totals[rank] else rank
-        for d in range(diagonals - 1, -1, -1):
-            first = max(0, d - (right - left) + 1)
-            for row in range(first, min(d + 1, bottom - top)):
+            if totals[other] > totals[rank]:
+                rank = other
+        for d in range(height + width - 2, -1, -1):
+            first = max(0, d - width + 1)
+            for row in range(first, min(d + 1, height)):
                 labels[top + row, left + d - row] = states[d, row - first, rank]
             rank = came_from[d, rank]

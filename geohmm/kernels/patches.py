@@ -1,10 +1,88 @@
-"""Patches: groups of pixels of one class that share sides, held as runs along the rows."""
+"""Patches: groups of pixels of one value that share sides, held as runs along the rows.
+
+Values may be any integers. A map is taken chunk by chunk, and the runs of the patches that reach a chunk's
+edge are then put together by `Runs.join`, which mends the seams.
+"""
 
 import heapq
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from geohmm.kernels.jit import helper, kernel
+from geohmm.kernels.runs import runs_in
+from geohmm.window import Window
+
+
+class Patches(NamedTuple):
+    """Patches, or pieces of them. `first_pixel` is row << 32 | column, for the first in reading order."""
+
+    value: np.ndarray
+    area: np.ndarray
+    pixels: np.ndarray
+    first_pixel: np.ndarray
+
+    def take(self, chosen: np.ndarray) -> "Patches":
+        return Patches(*(column[chosen] for column in self))
+
+    def merge(self, contacts: np.ndarray) -> tuple[np.ndarray, "Patches"]:
+        """Join the pieces that touch and have one value. Return each piece's patch, and the patches."""
+        patch, first = number_patches(self.value, contacts)
+        area, pixels = np.zeros((2, len(first)), np.int64)
+        patches = Patches(self.value[first], area, pixels, self.first_pixel[first])
+        _add_pieces(patches, patch, self)
+        return patch, patches
+
+
+class Runs(NamedTuple):
+    """Runs of one value along the rows of a scene, in reading order."""
+
+    row: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+    value: np.ndarray
+    area: np.ndarray
+
+    @classmethod
+    def of(cls, chunk: np.ndarray, window: Window, areas: tuple, left_out: tuple[int, ...]) -> "Runs":
+        """Find the runs of the chunk at `window`, but for the values `left_out`. `areas` is its `CellAreas`."""
+        first, length = runs_in(chunk)
+        value = chunk.ravel()[first].astype(np.int64)
+        row, start = np.divmod(first.astype(np.int32), chunk.shape[1])
+        stop, (table, rows, edges) = start + length.astype(np.int32), areas
+        before = np.pad(table.repeat(np.diff(edges), axis=1), [(0, 0), (1, 0)]).cumsum(axis=1)
+        line = (rows * before.shape[1])[row]
+        area = before.take(line + stop) - before.take(line + start)
+        runs = cls(row + window.top, start + window.left, stop + window.left, value, area)
+        return runs.take(~np.isin(value, left_out))
+
+    @classmethod
+    def join(cls, parts: Iterable["Runs"]) -> "Runs":
+        """Put runs from several chunks in reading order, and make whole those that a seam has cut."""
+        runs = cls(*map(np.concatenate, zip(*parts, strict=True)))
+        runs = runs.take(np.lexsort([runs.start, runs.row]))
+        row, start, stop, value, area = runs
+        begins = np.ones(len(row), bool)
+        begins[1:] = (np.diff(row) != 0) | (start[1:] != stop[:-1]) | (np.diff(value) != 0)
+        first = np.flatnonzero(begins)
+        return runs.take(first)._replace(
+            stop=np.maximum.reduceat(stop, first), area=np.add.reduceat(area, first)
+        )
+
+    def take(self, chosen: np.ndarray) -> "Runs":
+        return Runs(*(column[chosen] for column in self))
+
+    def pieces(self) -> tuple[Patches, np.ndarray]:
+        """Return the runs as pieces of patches, and the contacts between them."""
+        row, start, stop, value, area = self
+        pieces = Patches(value, area, (stop - start).astype(np.int64), row.astype(np.int64) << 32 | start)
+        return pieces, run_contacts(row, start, stop)
+
+    def touch(self, window: Window) -> np.ndarray:
+        """Return which runs reach the edge of a window."""
+        top, bottom, left, right = window
+        return (self.row == top) | (self.row == bottom - 1) | (self.start == left) | (self.stop == right)
 
 
 @helper
@@ -17,7 +95,7 @@ def _root(parent: np.ndarray, node: int) -> int:
 
 @kernel
 def run_contacts(row: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-    """(earlier run, later run, pixels of shared border) for runs that are sorted by row and start."""
+    """Return rows of (earlier run, later run, pixels of shared border), for runs in reading order."""
     contacts = np.empty((3 * len(row) + 1, 3), np.int32)
     found = 0
     # Each candidate is stored and then kept or not: on a speckled map a branch is a coin toss.
@@ -38,7 +116,7 @@ def run_contacts(row: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.nda
 
 @kernel
 def number_patches(value: np.ndarray, contacts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Join touching pieces of one value: each piece's patch, and each patch's first piece."""
+    """Join touching pieces of one value. Return each piece's patch, and each patch's first piece."""
     parent = np.arange(len(value)).astype(np.int32)
     alike = np.empty(len(contacts) + 1, np.int32)
     found = 0
@@ -59,32 +137,31 @@ def number_patches(value: np.ndarray, contacts: np.ndarray) -> tuple[np.ndarray,
     return parent, first[:patches]
 
 
+@helper
+def _add(patches: Patches, patch: int, pieces: Patches, piece: int) -> None:
+    patches.area[patch] += pieces.area[piece]
+    patches.pixels[patch] += pieces.pixels[piece]
+    patches.first_pixel[patch] = min(patches.first_pixel[patch], pieces.first_pixel[piece])
+
+
 @kernel
-def sum_by_patch(patch: np.ndarray, amounts: np.ndarray, patches: int) -> np.ndarray:
-    """Exact integer sums, which `np.bincount` does not give."""
-    sums = np.zeros(patches, np.int64)
-    for piece in range(len(patch)):
-        sums[patch[piece]] += amounts[piece]
-    return sums
+def _add_pieces(patches: Patches, patch: np.ndarray, pieces: Patches) -> None:
+    for piece, number in enumerate(patch):
+        _add(patches, number, pieces, piece)
 
 
 @kernel
 def paint_runs(
-    block: np.ndarray,
-    row: np.ndarray,
-    start: np.ndarray,
-    stop: np.ndarray,
-    patch: np.ndarray,
-    value: np.ndarray,
+    chunk: np.ndarray, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray, values: np.ndarray
 ) -> None:
-    """Give each run's pixels the `value` of its `patch`."""
-    for run in range(len(row)):
-        block[row[run], start[run] : stop[run]] = value[patch[run]]
+    """Give each run's pixels its value. Later runs lie on top."""
+    for run, value in enumerate(values):
+        chunk[rows[run], starts[run] : stops[run]] = value
 
 
 @kernel
 def borders_of_small(patch: np.ndarray, contacts: np.ndarray, small: np.ndarray) -> np.ndarray:
-    """The contacts between pieces as contacts between patches, of which at least one is small."""
+    """Turn contacts between pieces into contacts between patches, of which at least one is small."""
     borders = np.empty_like(contacts)
     found = 0
     for contact in range(len(contacts)):
@@ -95,53 +172,27 @@ def borders_of_small(patch: np.ndarray, contacts: np.ndarray, small: np.ndarray)
 
 
 @helper
-def _neighbour_lists(borders: np.ndarray, small: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each small patch's (neighbour, border length) pairs, and where they start."""
-    starts = np.zeros(len(small) + 2, np.int32)
-    for border in range(len(borders)):
-        for side in range(2):
-            starts[borders[border, side] + 2] += small[borders[border, side]]
-    for patch in range(2, len(starts)):
-        starts[patch] += starts[patch - 1]
-    spare = starts[-1]  # large patches write here, which spares a branch
-    neighbours = np.empty((spare + 1, 2), np.int32)
-    for border in range(len(borders)):
-        for side in range(2):
-            patch = borders[border, side]
-            at = spare + small[patch] * (starts[patch + 1] - spare)
-            neighbours[at, 0], neighbours[at, 1] = borders[border, 1 - side], borders[border, 2]
-            starts[patch + 1] += small[patch]
-    return neighbours, starts
-
-
-@helper
 def _scramble(number: int) -> int:
     return (number * 0x9E3779B1) & 0xFFFFFFFF
 
 
-@helper
-def _turn(pixels: int, first_pixel: int) -> int:
-    """Smaller patches go first. Ties go by strips of 32 rows, which stay in the cache, and are shuffled
-    within a strip, since reading order would make the map drift one way."""
-    row, col = first_pixel >> 32, first_pixel & 0xFFFFFFFF
-    return (
-        min(pixels, 2**23 - 1) << 40 | (row >> 5 & 0x7FFF) << 25 | _scramble(col << 5 | row & 31) & 0x1FFFFFF
-    )
-
-
 @kernel
-def turns_of(pixels: np.ndarray, first_pixel: np.ndarray) -> np.ndarray:
-    turns = np.empty(len(pixels), np.int64)
-    for patch in range(len(pixels)):
-        turns[patch] = _turn(pixels[patch], first_pixel[patch])
-    return turns
+def turn_of(pixels: Any, first_pixel: Any) -> Any:
+    """Return a number that orders patches for merging, for one patch or for an array of them.
+
+    Smaller patches go first. Ties go by bands of 32 rows, which stay in the cache, and are shuffled within
+    a band, since reading order would make the map drift one way.
+    """
+    row, col = first_pixel >> 32, first_pixel & 0xFFFFFFFF
+    shuffled = _scramble(col << 5 | row & 31) & 0x1FFFFFF
+    return np.minimum(pixels, 2**23 - 1) << 40 | (row >> 5 & 0x7FFF) << 25 | shuffled
 
 
 @helper
 def _longest_border(
     around: np.ndarray, kind: np.ndarray, codes: np.ndarray, shared: np.ndarray, turn: int
 ) -> int:
-    """The class with most border among the (patch, length) pairs `around`; `shared` is scratch."""
+    """Return the class with most border among the (patch, length) pairs `around`; `shared` is scratch."""
     for at in range(len(around)):
         shared[kind[around[at, 0]]] += around[at, 1]
     most, best = 0, -1
@@ -158,75 +209,68 @@ def _longest_border(
 
 @kernel
 def absorb_small(
+    patches: Patches,
     kind: np.ndarray,
     codes: np.ndarray,
-    area: np.ndarray,
-    pixels: np.ndarray,
-    first_pixel: np.ndarray,
     is_cut: np.ndarray,
     borders: np.ndarray,
     queue: np.ndarray,
     min_area: int,
 ) -> np.ndarray:
-    """Smallest first, give each patch under `min_area` the class that it shares most border with.
+    """Give each patch under `min_area`, smallest first, the class that it shares most border with.
 
-    A patch's code is `codes[kind]`, and `queue` lists the small patches in turn. Returns the patch that
-    each has become part of, whose `area`, `pixels`, `first_pixel` and `is_cut` are updated in place.
+    A patch's value is `codes[kind]`, and `queue` lists the small patches in turn. Returns the patch that
+    each has become part of, whose entries in `patches` and `is_cut` are updated in place.
 
-    A patch that `is_cut` by the block's edge is put off when its turn comes, and so is any patch that
+    A patch that `is_cut` by the chunk's edge is put off when its turn comes, and so is any patch that
     then lies beside one put off. All other merges are those that the uncut map would see, so a second
-    call on what is left of all blocks gives exactly the uncut result.
+    call on what is left of all chunks gives exactly the uncut result.
     """
-    neighbours, starts = _neighbour_lists(borders, area < min_area)
-    parent = np.arange(len(kind)).astype(np.int32)
-    next_member = parent.copy()  # a ring through the members of each merged patch
-    put_off = np.zeros(len(kind), np.bool_)
-    shared, around = np.zeros(len(codes), np.int64), np.empty_like(neighbours)
-    queued = turns_of(pixels[queue], first_pixel[queue])
-    regrown = [(np.int64(0), np.int64(0)) for _ in range(0)]
+    _, area, pixels, first_pixel = patches
+    # Each patch heads a ring of links through its sides of the borders. Two rings join by swapping a link.
+    heads = len(kind)
+    link, parent = np.arange(heads + 2 * len(borders), dtype=np.int32), np.arange(heads, dtype=np.int32)
+    for side in range(2 * len(borders)):
+        patch = borders[side // 2, side % 2]
+        link[heads + side], link[patch] = link[patch], heads + side
+    put_off = np.zeros_like(is_cut)
+    shared, around = np.zeros(len(codes), np.int64), np.empty_like(borders)
+    queued = turn_of(pixels[queue], first_pixel[queue])
+    regrown = [(0, 0)][:0]  # a heap of the turns of merged patches that are still small
     taken = 0
     while taken < len(queue) or regrown:
         if regrown and (taken == len(queue) or regrown[0][0] < queued[taken]):
             turn, patch = heapq.heappop(regrown)
         else:
-            turn, patch = queued[taken], np.int64(queue[taken])
+            turn, patch = queued[taken], queue[taken]
             taken += 1
-        if parent[patch] != patch or _turn(pixels[patch], first_pixel[patch]) != turn:
+        if parent[patch] != patch or turn_of(pixels[patch], first_pixel[patch]) != turn:
             continue
 
-        count, member, waits = 0, patch, is_cut[patch]
-        while True:
-            for at in range(starts[member], starts[member + 1]):
-                other = _root(parent, neighbours[at, 0])
-                if count and other == around[count - 1, 0]:
-                    around[count - 1, 1] += neighbours[at, 1]
-                elif other != patch:
-                    around[count, 0], around[count, 1] = other, neighbours[at, 1]
-                    waits |= put_off[other]
-                    count += 1
-            member = next_member[member]
-            if member == patch:
-                break
+        count, at, waits = 0, link[patch], is_cut[patch]
+        while at != patch:
+            border, side = divmod(at - heads, 2)
+            if border >= 0 and (other := _root(parent, borders[border, 1 - side])) != patch:
+                around[count, 0], around[count, 1] = other, borders[border, 2]
+                waits |= put_off[other]
+                count += 1
+            at = link[at]
         put_off[patch] = waits
         if waits or count == 0:
             continue
 
-        best = kind[around[0, 0]]
-        if count > 1:
-            best = _longest_border(around[:count], kind, codes, shared, turn)
+        best = _longest_border(around[:count], kind, codes, shared, turn)
         for at in range(count):
             other = _root(parent, around[at, 0])
             if other != patch and kind[other] == best:
                 parent[patch] = other
-                area[other] += area[patch]
-                pixels[other] += pixels[patch]
-                first_pixel[other] = min(first_pixel[other], first_pixel[patch])
+                _add(patches, other, patches, patch)
                 is_cut[other] |= is_cut[patch]
-                next_member[other], next_member[patch] = next_member[patch], next_member[other]
-                patch = np.int64(other)
+                link[other], link[patch] = link[patch], link[other]
+                patch = other
         if area[patch] < min_area:
-            heapq.heappush(regrown, (_turn(pixels[patch], first_pixel[patch]), patch))
-    for node in range(len(parent)):
+            heapq.heappush(regrown, (turn_of(pixels[patch], first_pixel[patch]), patch))
+    for node in range(heads):
         parent[node] = _root(parent, node)
     return parent
 
@@ -235,7 +279,7 @@ def absorb_small(
 def follow_rings(
     row: np.ndarray, start: np.ndarray, stop: np.ndarray, partner: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Closed rings around runs that are sorted by patch, row and start; a patch's shell comes first.
+    """Trace closed rings around runs that are sorted by patch, row and start. A patch's shell comes first.
 
     With n runs, corner `k * n + run` is the run's top left, bottom left, top right or bottom right for
     k = 0 to 3, and `partner` gives the corner that it is joined to along its grid line. Returns the

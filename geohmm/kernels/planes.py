@@ -1,4 +1,4 @@
-"""The layout that all kernels share.
+"""The layout that all kernels share, and the moving of pixels into it and out of it.
 
 Per-pixel vectors are float32 planes (row, channel, column), with a multiple of 32 columns. A missing
 value is NaN in spectra and log-likelihoods, and 0 in likelihoods and probabilities. Labels are uint8
@@ -17,11 +17,12 @@ RING = 4
 
 
 def padded(size: int) -> int:
+    """Round a size up to whole vectors."""
     return -(-size // WIDTH) * WIDTH
 
 
 def empty(*shape: int) -> np.ndarray:
-    """Float32 that starts on a cache line; a vector that straddles lines is slow to load and store."""
+    """Return unset float32 that starts on a cache line, as a vector that straddles two is slow to move."""
     size = math.prod(shape)
     room = np.empty(size + 16, np.float32)
     skip = -room.__array_interface__["data"][0] % 64 // 4
@@ -35,13 +36,13 @@ def copy(planes: np.ndarray) -> np.ndarray:
 
 
 def room_for(count: int, channels: int) -> np.ndarray:
-    """Unset planes for a list of pixels; only the last row has places to spare."""
+    """Return unset planes for a list of pixels; only the last row has places to spare."""
     width = min(padded(count), 15 * WIDTH)
     return empty(-(-count // width), channels, width)
 
 
 def from_rows(rows: np.ndarray, fill: float = np.nan) -> np.ndarray:
-    """Planes that hold a table (pixel, channel) in order, then `fill`."""
+    """Return planes that hold a table (pixel, channel) in order, then `fill`."""
     planes = room_for(*rows.shape)
     height, channels, width = planes.shape
     table = np.full((height * width, channels), fill, np.float32)
@@ -79,7 +80,7 @@ def standardise(
 
 @kernel
 def gap_runs(values: np.ndarray, incomplete: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """(row, start, stop, pattern) of the runs of `incomplete` pixels that lack the same bands.
+    """Return (row, start, stop, pattern) of the runs of `incomplete` pixels that lack the same bands.
 
     A pattern is the exclusive or of the missing bands' `keys`.
     """

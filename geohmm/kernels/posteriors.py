@@ -5,7 +5,19 @@ import numpy as np
 from geohmm.kernels import planes
 from geohmm.kernels.filters import contrast
 from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import WIDTH, as_bytes, as_floats, at_least, exp, load, log, store, transpose, where
+from geohmm.kernels.lanes import (
+    WIDTH,
+    as_bytes,
+    as_floats,
+    at_least,
+    exp,
+    load,
+    log,
+    store,
+    transpose,
+    vectors,
+    where,
+)
 from geohmm.legend import NODATA
 
 LOG_FLOOR = -40.0  # keeps products of a likelihood and a few messages clear of float32's denormals
@@ -17,14 +29,13 @@ def exponentiate(scores: np.ndarray, factor: float, bias: np.ndarray) -> None:
     rows, classes, cols = scores.shape
     for y in range(rows):
         for x in range(0, cols, WIDTH):
-            peak = as_floats(-np.inf)
+            pixels, peak = vectors(scores, x)[y], as_floats(-np.inf)
             for k in range(classes):
-                peak = at_least(peak, load(scores, (y, k, x)) * factor + bias[k])
+                peak = at_least(peak, pixels[k] * factor + bias[k])
             for k in range(classes):
-                score = load(scores, (y, k, x)) * factor + bias[k] - peak
+                score = pixels[k] * factor + bias[k] - peak
                 # A fused multiply-add can leave the largest of huge scores well above zero.
-                value = exp(at_least(where(score < 0, score, 0), LOG_FLOOR))
-                store(scores, (y, k, x), where(score == score, value, 0))
+                pixels[k] = where(score == score, exp(at_least(where(score < 0, score, 0), LOG_FLOOR)), 0)
 
 
 @kernel
@@ -33,17 +44,16 @@ def normalise(beliefs: np.ndarray) -> None:
     rows, classes, cols = beliefs.shape
     for y in range(rows):
         for x in range(0, cols, WIDTH):
-            total = as_floats(0)
+            pixels, total = vectors(beliefs, x)[y], as_floats(0)
             for k in range(classes):
-                total += load(beliefs, (y, k, x))
-            scale = where(total > 0, 1 / total, 0)
+                total += pixels[k]
             for k in range(classes):
-                store(beliefs, (y, k, x), load(beliefs, (y, k, x)) * scale)
+                pixels[k] *= where(total > 0, 1 / total, 0)
 
 
 @kernel
 def best_class(scores: np.ndarray, floor: float) -> np.ndarray:
-    """The first class with the highest score; nodata where none is above `floor`."""
+    """Return the first class with the highest score; nodata where none is above `floor`."""
     rows, classes, cols = scores.shape
     labels = np.empty((rows, cols), np.uint8)
     for y in range(rows):
@@ -63,21 +73,18 @@ def certainties(posterior: np.ndarray, power: float, labels: np.ndarray, out: np
     rows, classes, cols = posterior.shape
     for y in range(rows):
         for x in range(0, cols, WIDTH):
-            total = as_floats(0)
+            result, total = vectors(out, x)[y], as_floats(0)
             for k in range(classes):
                 value = load(posterior, (y, k, x))
                 if power != 1:
                     value = where(value > 0, exp(at_least(power * log(at_least(value, 1e-37)), -80.0)), 0)
-                store(out, (y, 1 + k, x), value)
+                result[1 + k] = value
                 total += value
-            label = as_floats(load(labels, (y, x)))
-            total = where(label == NODATA, np.nan, total)
-            confidence = as_floats(np.nan)
+            label, confidence = as_floats(load(labels, (y, x))), as_floats(np.nan)
             for k in range(classes):
-                value = load(out, (y, 1 + k, x)) / total
-                store(out, (y, 1 + k, x), value)
-                confidence = where(label == k, value, confidence)
-            store(out, (y, 0, x), confidence)
+                result[1 + k] /= where(label == NODATA, np.nan, total)
+                confidence = where(label == k, result[1 + k], confidence)
+            result[0] = confidence
 
 
 @kernel
@@ -89,9 +96,7 @@ def switch_probabilities(
     It is `switch ** exp(-edges * d)`, with d the two pixels' `contrast`.
     """
     rows, _, cols = values.shape
-    for x in range(0, cols, WIDTH):
-        store(out, (0, 0, x), 1)
-        store(out, (0, 1, x), 1)
+    out[0] = 1
     for y in range(1, rows):
         for x in range(0, cols, WIDTH):
             for side in range(2):
@@ -100,10 +105,14 @@ def switch_probabilities(
 
 
 def room_to_propagate(rows: int, classes: int, cols: int) -> tuple[np.ndarray, ...]:
-    """Messages and beliefs for the columns; evidence, messages, switches and beliefs for 32 rows; a block."""
+    """Return the working arrays of `propagate`.
+
+    They are messages and beliefs for the columns; evidence, messages, switches and beliefs for 32 rows; and
+    32 x 32 values to transpose.
+    """
     down = (rows, classes, cols), (2, classes + 1, cols)
     across = (cols, classes, WIDTH), (cols, classes, WIDTH), (cols, 1, WIDTH), (2, classes + 1, WIDTH)
-    return tuple(planes.empty(*shape) for shape in (*down, *across, (1, WIDTH, WIDTH)))
+    return tuple(planes.empty(*shape) for shape in (*down, *across, (WIDTH, WIDTH)))
 
 
 @kernel
@@ -153,17 +162,17 @@ def _step(
     """
     _, classes, chains = evidence.shape
     for x in range(0, chains, WIDTH):
-        fresh, total = load(switch, (link, 0, x)), load(beliefs, (classes, x))
+        belief, messages = vectors(beliefs, x), vectors(out, x)[t]
+        fresh, total = load(switch, (link, 0, x)), belief[classes]
         stay = where(total > 0, (1 - fresh) / total, 0)
         floor = where(total > 0, fresh, 1) * (1 / classes)
         total = as_floats(0)
         for k in range(classes):
-            message = load(beliefs, (k, x)) * stay + floor
-            belief = message * load(evidence, (t, k, x))
-            store(beliefs, (k, x), belief)
-            total += belief
-            store(out, (t, k, x), message * load(out, (t, k, x)) if times else message)
-        store(beliefs, (classes, x), total)
+            message = belief[k] * stay + floor
+            belief[k] = product = message * load(evidence, (t, k, x))
+            total += product
+            messages[k] = message * messages[k] if times else message
+        belief[classes] = total
 
 
 @kernel
@@ -177,15 +186,15 @@ def _pass_rows(
 ) -> None:
     """For 32 rows, put likelihood x their messages in `out`, which if `informed` holds the columns'."""
     _, classes, cols = likelihood.shape
-    evidence, found, links, beliefs, block = room[2:]
+    evidence, found, links, beliefs, turned = room[2:]
     for x in range(0, cols, WIDTH):
         transpose(switch, (2 * top + 1) * cols + x, 2 * cols, links, x * WIDTH, WIDTH)
     for k in range(classes):
         for x in range(0, cols, WIDTH):
             for y in range(top, top + WIDTH):
                 value = load(likelihood, (y, k, x))
-                store(block, (0, y - top, 0), value * load(out, (y, k, x)) if informed else value)
-            transpose(block, 0, WIDTH, evidence, (x * classes + k) * WIDTH, classes * WIDTH)
+                store(turned, (y - top, 0), value * load(out, (y, k, x)) if informed else value)
+            transpose(turned, 0, WIDTH, evidence, (x * classes + k) * WIDTH, classes * WIDTH)
     beliefs[:] = 0
     forward, backward = beliefs[0], beliefs[1]
     for t in range(cols):  # both ways at once, as each step waits for a division
@@ -193,6 +202,6 @@ def _pass_rows(
         _step(evidence, cols - 1 - t, links, min(cols - t, cols - 1), backward, found, 2 * t >= cols)
     for k in range(classes):
         for x in range(0, cols, WIDTH):
-            transpose(found, (x * classes + k) * WIDTH, classes * WIDTH, block, 0, WIDTH)
+            transpose(found, (x * classes + k) * WIDTH, classes * WIDTH, turned, 0, WIDTH)
             for y in range(top, top + WIDTH):
-                store(out, (y, k, x), load(block, (0, y - top, 0)) * load(likelihood, (y, k, x)))
+                store(out, (y, k, x), load(turned, (y - top, 0)) * load(likelihood, (y, k, x)))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import WIDTH, any_lane, as_floats, at_least, exp, load, log, store, where
+from geohmm.kernels.lanes import WIDTH, any_lane, as_floats, at_least, exp, load, log, vectors, where
 
 FLOOR = 1e-6  # added to each probability, so that other years can overrule a 0
 LOG_FLOOR = -25.0  # keeps products of two years' probabilities clear of float32's denormals
@@ -29,21 +29,17 @@ class Sums(NamedTuple):
 
 
 @helper
-def _total(values: np.ndarray, y: int, x: int) -> Any:
+def _inverse_total(bands: np.ndarray) -> Any:
+    """Return one over the sum of the bands that are above 0, or NaN where none is."""
     total = as_floats(0)
-    for band in range(values.shape[1]):
-        total += _positive(load(values, (y, band, x)))
-    return where(total > 0, total, np.nan)
+    for band in range(len(bands)):
+        total += where(bands[band] > 0, bands[band], 0)
+    return 1 / where(total > 0, total, np.nan)
 
 
 @helper
-def _positive(value: Any) -> Any:
-    return where(value > 0, value, 0)
-
-
-@helper
-def _add(sums: np.ndarray, i: int, j: int, value: Any) -> None:
-    store(sums, (i, j, 0), load(sums, (i, j, 0)) + value)
+def _share(value: Any, scale: Any) -> Any:
+    return where(value > 0, value, 0) * scale + FLOOR
 
 
 @kernel
@@ -55,28 +51,28 @@ def log_probabilities(values: np.ndarray, places: np.ndarray, out: np.ndarray) -
     rows, bands, cols = values.shape
     for y in range(rows):
         for x in range(0, cols, WIDTH):
-            scale = 1 / _total(values, y, x)
-            for k in range(out.shape[1] if out.shape[1] > bands else 0):
-                store(out, (y, k, x), scale * 0)
+            given, logs = vectors(values, x)[y], vectors(out, x)[y]
+            scale = _inverse_total(given)
+            for k in range(len(logs)):
+                logs[k] = scale * 0
             for band in range(bands):
-                store(out, (y, places[band], x), log(_positive(load(values, (y, band, x))) * scale + FLOOR))
+                logs[places[band]] = log(_share(given[band], scale))
 
 
 @kernel
 def reweigh(values: np.ndarray, places: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
-    """Probabilities p with `p + FLOOR` multiplied by `factors`, and its sum kept. Equal factors leave p."""
+    """Multiply `p + FLOOR` by `factors` and keep its sum, into `out`. Equal factors leave p as it is."""
     rows, bands, cols = values.shape
     for y in range(rows):
         for x in range(0, cols, WIDTH):
-            scale, total = 1 / _total(values, y, x), as_floats(0)
+            given, shares = vectors(values, x)[y], vectors(out, x)[y]
+            scale, total = _inverse_total(given), as_floats(0)
             for band in range(bands):
-                own = _positive(load(values, (y, band, x))) * scale + FLOOR
-                weighed = own * load(factors, (y, places[band], x))
-                store(out, (y, band, x), weighed)
-                total += weighed
+                shares[band] = _share(given[band], scale) * load(factors, (y, places[band], x))
+                total += shares[band]
             scale = (1 + bands * FLOOR) / total
             for band in range(bands):
-                store(out, (y, band, x), load(out, (y, band, x)) * scale - FLOOR)
+                shares[band] = shares[band] * scale - FLOOR
 
 
 @kernel
@@ -88,124 +84,122 @@ def pass_years(evidence: np.ndarray, links: Links, rows: np.ndarray, cols: np.nd
     Pixels add to `sums` where both `rows` and `cols` are 1.
     """
     years, height, classes, width = evidence.shape
-    own = np.empty((years, classes, WIDTH), np.float32)
-    messages, forward = np.empty_like(own), np.empty_like(own)
-    backward, seen = np.empty((2, classes, WIDTH), np.float32), np.empty((years, WIDTH), np.float32)
+    room = vectors(np.empty((4, years, classes, WIDTH), np.float32), 0)
+    q, messages, forward, backward, ahead = room[0], room[1], room[2], room[3, 0], room[3, 1]
+    counted = vectors(np.empty((years, WIDTH), np.float32), 0)  # 1 where a year has data and is to be counted
     for y in range(height):
         for x in range(0, width, WIDTH):
-            if not _sharpen(evidence, y, x, links, own, seen):
+            logs, has_data = vectors(evidence, x)[:, y], False
+            for t in range(years):
+                known = _sharpen(logs[t], links.sharpness[t], links.shares[t], q[t])
+                counted[t] = load(cols, (x,)) * rows[y] * as_floats(known)
+                has_data |= any_lane(known)
+            if not has_data:
                 continue
-            _forward(own, links.lifts, messages, forward)
-            weight = load(cols, (x,)) * rows[y]
-            counting = any_lane(weight > 0)
+            _pass_forward(q, links.lifts, messages, forward)
             for k in range(classes):
-                store(backward, (0, k, 0), 1)
+                backward[k] = 1
             for t in range(years - 1, -1, -1):
                 for k in range(classes):
-                    later = load(backward, (0, k, 0))
-                    store(messages, (t, k, 0), load(messages, (t, k, 0)) * later)
-                    store(backward, (1, k, 0), load(own, (t, k, 0)) * later)
-                present = weight * load(seen, (t, 0))
-                if counting:
-                    _count_year(evidence, t, y, x, own, messages, present, sums)
-                _soften(messages, t, links.sharpness[t], evidence, y, x)
+                    messages[t, k] *= backward[k]
+                    ahead[k] = q[t, k] * backward[k]
+                if any_lane(counted[t] > 0):
+                    _count_year(logs[t], q[t], messages[t], counted[t], sums, t)
+                _soften(messages[t], links.sharpness[t], logs[t])
                 if t:
-                    both = present * load(seen, (t - 1, 0)) * links.counted[t - 1]
-                    _step_back(forward, t - 1, links.lifts, backward, both, sums.pairs)
+                    both = counted[t] * counted[t - 1] * links.counted[t - 1]
+                    _step_back(
+                        forward[t - 1], links.lifts[t - 1], ahead, backward, both, vectors(sums.pairs, 0)
+                    )
 
 
 @helper
-def _sharpen(evidence: np.ndarray, y: int, x: int, links: Links, own: np.ndarray, seen: np.ndarray) -> bool:
-    """Fill `own` with q, and `seen` with 1 where a year has data. Returns whether any has."""
-    years, classes, _ = own.shape
-    anything = False
-    for t in range(years):
-        peak, total = as_floats(-np.inf), as_floats(0)
-        for k in range(classes):
-            if links.shares[t, k]:
-                peak = at_least(load(evidence, (t, y, k, x)), peak)
-        known = peak == peak
-        for k in range(classes):
-            value = exp(at_least((load(evidence, (t, y, k, x)) - peak) * links.sharpness[t], LOG_FLOOR))
-            value = where(known, value, links.shares[t, k]) if links.shares[t, k] else as_floats(0)
-            store(own, (t, k, 0), value)
-            total += value
-        scale = 1 / total
-        for k in range(classes):
-            store(own, (t, k, 0), load(own, (t, k, 0)) * scale)
-        store(seen, (t, 0), as_floats(known))
-        anything |= any_lane(known)
-    return anything
+def _sharpen(logs: np.ndarray, sharpness: float, shares: np.ndarray, q: np.ndarray) -> Any:
+    """Fill `q` with one year's calibrated probabilities, or its shares in a gap. Return where it has data."""
+    peak, total = as_floats(-np.inf), as_floats(0)
+    for k in range(len(q)):
+        if shares[k]:
+            peak = at_least(logs[k], peak)
+    for k in range(len(q)):
+        power = exp(at_least((logs[k] - peak) * sharpness, LOG_FLOOR))
+        q[k] = where(peak == peak, power, shares[k]) if shares[k] else 0
+        total += q[k]
+    for k in range(len(q)):
+        q[k] *= 1 / total
+    return peak == peak
 
 
 @helper
-def _forward(own: np.ndarray, lifts: np.ndarray, messages: np.ndarray, forward: np.ndarray) -> None:
+def _pass_forward(q: np.ndarray, lifts: np.ndarray, messages: np.ndarray, forward: np.ndarray) -> None:
     """Fill `messages` with what earlier years say, and `forward` with the belief given those and this one."""
-    years, classes, _ = own.shape
+    years, classes = q.shape
     for t in range(years):
         total = as_floats(0)
         for k in range(classes):
-            message = as_floats(0 if t else 1)
-            for j in range(classes if t else 0):
-                message += load(forward, (t - 1, j, 0)) * lifts[t - 1, j, k]
-            store(messages, (t, k, 0), message)
-            total += message * load(own, (t, k, 0))
-        scale = 1 / total
+            message = as_floats(1)
+            if t:
+                message = as_floats(0)
+                for j in range(classes):
+                    message += forward[t - 1, j] * lifts[t - 1, j, k]
+            messages[t, k] = message
+            total += message * q[t, k]
         for k in range(classes):
-            store(forward, (t, k, 0), load(messages, (t, k, 0)) * load(own, (t, k, 0)) * scale)
+            forward[t, k] = messages[t, k] * q[t, k] * (1 / total)
 
 
 @helper
 def _step_back(
-    forward: np.ndarray, t: int, lifts: np.ndarray, backward: np.ndarray, weight: Any, pairs: np.ndarray
+    forward: np.ndarray,
+    lifts: np.ndarray,
+    ahead: np.ndarray,
+    backward: np.ndarray,
+    weight: Any,
+    pairs: np.ndarray,
 ) -> None:
-    """Turn year t + 1's evidence `backward[1]` into its message `backward[0]`, and count their pairs."""
-    classes, total = forward.shape[1], as_floats(0)
+    """Turn the evidence `ahead` of the next year into this year's message `backward`, and count their pairs."""
+    classes, total = len(forward), as_floats(0)
     for j in range(classes):
         message = as_floats(0)
         for k in range(classes):
-            message += load(backward, (1, k, 0)) * lifts[t, j, k]
-        store(backward, (0, j, 0), message)
-        total += message * load(forward, (t, j, 0))
-    scale, counting = 1 / total, any_lane(weight > 0)
+            message += ahead[k] * lifts[j, k]
+        backward[j] = message
+        total += message * forward[j]
+    scale = 1 / total
     for j in range(classes):
-        store(backward, (0, j, 0), load(backward, (0, j, 0)) * scale)
-        before = load(forward, (t, j, 0)) * scale * weight
-        for k in range(classes if counting else 0):
-            _add(pairs, j, k, before * (load(backward, (1, k, 0)) * lifts[t, j, k]))
+        backward[j] *= scale
+        if any_lane(weight > 0):
+            before = forward[j] * scale * weight
+            for k in range(classes):
+                pairs[j, k] += before * (ahead[k] * lifts[j, k])
 
 
 @helper
 def _count_year(
-    evidence: np.ndarray,
-    t: int,
-    y: int,
-    x: int,
-    own: np.ndarray,
-    messages: np.ndarray,
-    weight: Any,
-    sums: Sums,
+    logs: np.ndarray, q: np.ndarray, messages: np.ndarray, weight: Any, sums: Sums, t: int
 ) -> None:
-    """The slope is the mean of L under the posterior less that under q; the curvature is its variance."""
-    total, posterior_mean, mean, square = as_floats(0), as_floats(0), as_floats(0), as_floats(0)
-    for k in range(own.shape[1]):
-        score, probability = where(weight > 0, load(evidence, (t, y, k, x)), 0), load(own, (t, k, 0))
-        belief = probability * load(messages, (t, k, 0))
+    """Add year t to `sums`.
+
+    The slope is the mean of L under the posterior less that under q; the curvature is its variance.
+    """
+    total = posterior_mean = mean = square = as_floats(0)
+    shares, newton = vectors(sums.shares, 0)[t], vectors(sums.newton, 0)[t]
+    for k in range(len(q)):
+        score, probability = where(weight > 0, logs[k], 0), q[k]
+        belief = probability * messages[k]
         total += belief
         posterior_mean += belief * score
         mean += probability * score
         square += probability * score * score
-        _add(sums.shares, t, k, probability * weight)
-    _add(sums.newton, t, 0, (posterior_mean / total - mean) * weight)
-    _add(sums.newton, t, 1, (square - mean * mean) * weight)
+        shares[k] += probability * weight
+    newton[0] += (posterior_mean / total - mean) * weight
+    newton[1] += (square - mean * mean) * weight
 
 
 @helper
-def _soften(messages: np.ndarray, t: int, sharpness: float, evidence: np.ndarray, y: int, x: int) -> None:
+def _soften(messages: np.ndarray, sharpness: float, out: np.ndarray) -> None:
+    """Fill `out` with the messages over their largest, to the power of 1 / sharpness."""
     peak = as_floats(0)
-    for k in range(messages.shape[1]):
-        peak = at_least(peak, load(messages, (t, k, 0)))
-    scale = 1 / peak
-    for k in range(messages.shape[1]):
-        message = log(at_least(load(messages, (t, k, 0)) * scale, 1e-30))
-        store(evidence, (t, y, k, x), exp(at_least(message * (1 / sharpness), -60)))
+    for k in range(len(messages)):
+        peak = at_least(peak, messages[k])
+    for k in range(len(messages)):
+        out[k] = exp(at_least(log(at_least(messages[k] * (1 / peak), 1e-30)) * (1 / sharpness), -60))

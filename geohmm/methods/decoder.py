@@ -25,6 +25,8 @@ class Tile(NamedTuple):
 
 
 class Decoded(NamedTuple):
+    """What a decoder makes of a tile."""
+
     labels: np.ndarray
     before: np.ndarray | None = None  # the labels that the last sweep started from
     posterior: np.ndarray | None = None  # planes, if the method has them anyway
@@ -33,17 +35,15 @@ class Decoded(NamedTuple):
 class Decoder:
     """Labels each pixel by its own likelihood (Baumgartner et al. 2016, algorithm 3)."""
 
-    settings: Any  # its options, as `choices` declares them
+    settings: Any  # its options, as `geohmm.options` declares them
     parameters: ClassVar[tuple[str, ...]] = ()  # what it learns into `Model.context`
-    most_classes: ClassVar[int] = MAX_CLASSES
-    start: ClassVar[str] = "mixture"
+    most_classes = MAX_CLASSES
+    start = "mixture"  # how its clusters start
     strengths: ClassVar[tuple[float, ...]] = (1.0,)  # for held-out training patches to choose from
     weaker: ClassVar[tuple[float, ...]] = ()  # strengths that spare small plots, where classes are clear
-    fallback_strengths: ClassVar[
-        tuple[float, ...]
-    ] = ()  # weaker strengths, to try in turn while a cluster is wiped out
-    learns_priors = False
-    cell_multiple = 1
+    fallback_strengths: ClassVar[tuple[float, ...]] = ()  # to try in turn while a cluster is wiped out
+    learns_priors = False  # whether validation may choose the classes' priors
+    cell_multiple = 1  # a cell's side must be a multiple of this
     sweeps_per_pass = 0  # 0 if labels do not depend on the last ones
     warm_up = 0  # sweeps before the labels can be said to have settled
 
@@ -54,31 +54,30 @@ class Decoder:
 
     @property
     def ready(self) -> bool:
-        """Until it has its parameters, a method labels by maximum likelihood and learns from that."""
+        """Return whether it has its parameters. Until then it labels by maximum likelihood, to learn them."""
         return all(name in self.context for name in self.parameters)
 
     def halo(self, sweeps: int) -> int:
-        """Pixels that a cell needs all round it, for these sweeps and for `count`."""
+        """Return the pixels that a cell needs all round it, for these sweeps and for `count`."""
         return 0
 
     def decode(self, tile: Tile, scores: np.ndarray, last: np.ndarray | None, sweeps: range) -> Decoded:
         """Label a tile from its log-likelihoods, which are overwritten."""
-        posterior = (
-            self.posterior(tile, scores, last) if self.ready else Decoder.posterior(self, tile, scores)
-        )
+        posterior = self.posterior(tile, scores) if self.ready else Decoder.posterior(self, tile, scores)
         return Decoded(best_class(posterior, 0.0), posterior=posterior)
 
     def posterior(self, tile: Tile, scores: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
-        """Class probabilities as planes; `labels` are the final ones."""
+        """Turn log-likelihoods into planes of class probabilities. A `Sweeper` gets its final `labels`."""
         exponentiate(scores, 1.0, self.log_priors)
         normalise(scores)
         return scores
 
     def count(self, tile: Tile, decoded: Decoded) -> dict[str, np.ndarray]:
-        """What the cell adds to the totals that `learn` takes."""
+        """Return what the cell adds to the totals that `learn` takes."""
         return {}
 
     def learn(self, totals: Totals) -> Context:
+        """Return the `parameters` that follow from the whole scene's counts."""
         return {}
 
 
@@ -101,6 +100,7 @@ class Sweeper(Decoder):
         return self.sweep(tile, scores, labels, sweeps)
 
     def sweep(self, tile: Tile, scores: np.ndarray, labels: np.ndarray, sweeps: range) -> Decoded:
+        """Improve the labels by these sweeps, which are numbered from the start of the run."""
         raise NotImplementedError
 
     def add_context(self, tile: Tile, scores: np.ndarray, labels: np.ndarray) -> None:

@@ -2,14 +2,13 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import ClassVar
 
 import numpy as np
 
 from geohmm.compute.store import Totals, exact
 from geohmm.kernels import planes
 from geohmm.kernels.counts import count_triples
-from geohmm.kernels.mesh import decode_blocks, propagate
+from geohmm.kernels.mesh import decode_blocks, enumerate_states
 from geohmm.kernels.planes import RING
 from geohmm.kernels.posteriors import exponentiate, normalise
 from geohmm.legend import NODATA
@@ -24,7 +23,7 @@ class Mesh(Decoder):
     """Learns `transitions[left, up, state]` from the labels."""
 
     parameters = ("transitions",)
-    most_classes: ClassVar[int] = 64  # the table, and CEP's work for each pixel, grow with the cube
+    most_classes = 64  # the table, and CEP's work for each pixel, grow with the cube
 
     def count(self, tile: Tile, decoded: Decoded) -> dict[str, np.ndarray]:
         counts = {"triples": count_triples(decoded.labels, tile.core, self.classes)}
@@ -36,12 +35,12 @@ class Mesh(Decoder):
     def learn(self, totals: Totals) -> Context:
         counts = totals["triples"] + PSEUDO_COUNT
         if "expected" in totals:
-            counts = _rebalanced(counts, totals.sum("expected").clip(0) + PSEUDO_COUNT)
+            counts = _rebalance(counts, totals.sum("expected").clip(0) + PSEUDO_COUNT)
         return {"transitions": counts / counts.sum(2, keepdims=True)}
 
 
-def _rebalanced(counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """Counts (left, up, state), scaled by iterative proportional fitting to the `expected` class shares.
+def _rebalance(counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Scale counts (left, up, state) by iterative proportional fitting to the `expected` class shares.
 
     Hard labels overstate the commonest class. On a noisy image that raises its transitions, which raises
     its share again, until no other class is left.
@@ -65,18 +64,18 @@ class Cep(Mesh):
 
     def posterior(self, tile: Tile, scores: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
         exponentiate(scores, 1.0, self.log_priors)
-        prior = self._prior(scores)
-        if self.settings.directions == 4:
+        transitions = np.maximum(self.context["transitions"], 1e-9).astype(np.float32)
+        if self.settings.directions == 1:
+            enumerate_states(scores, transitions, True)
+        else:
+            product = planes.copy(scores)
+            enumerate_states(product, transitions, False)
             for mirror in MIRRORS:
-                prior *= self._prior(planes.copy(scores[mirror]))[mirror]
-            np.sqrt(prior, out=prior)
-        normalise(np.multiply(scores, prior, out=scores))
+                enumerate_states(prior := planes.copy(scores[mirror]), transitions, False)
+                product *= prior[mirror]
+            scores *= np.sqrt(product, out=product)
+        normalise(scores)
         return scores
-
-    def _prior(self, likelihood: np.ndarray) -> np.ndarray:
-        prior = planes.empty(*likelihood.shape)
-        propagate(likelihood, np.maximum(self.context["transitions"], 1e-9).astype(np.float32), prior)
-        return prior
 
 
 class Pcvt(Mesh, Sweeper):
@@ -91,7 +90,7 @@ class Pcvt(Mesh, Sweeper):
 
     @cached_property
     def _log_transitions(self) -> np.ndarray:
-        """(left, up, state), each with a last index for nodata: a uniform neighbour, a state of no cost."""
+        """Return the table with a last index for nodata: a uniform neighbour, and a state of no cost."""
         table = self.context["transitions"]
         for axis in 0, 1:
             table = np.concatenate([table, table.mean(axis, keepdims=True)], axis)
@@ -121,19 +120,20 @@ class Pcvt(Mesh, Sweeper):
         return Decoded(*(np.where(each == self.classes, NODATA, each) for each in (labels, before)))
 
     def _edges(self, origin: int, size: int) -> np.ndarray:
+        """Return where the blocks begin and end along one axis of a tile, within its ring."""
         lines = np.arange(-origin % self.reach - self.reach, size + self.reach, self.reach)
         return np.unique(lines.clip(RING, size - RING))
 
     def add_context(self, tile: Tile, scores: np.ndarray, labels: np.ndarray) -> None:
         labels = np.minimum(labels, self.classes)
-        own = self._log_transitions[labels[1:, :-1], labels[:-1, 1:], :-1]
-        scores[1:, :, 1:] += own.transpose(0, 2, 1)
+        table, left, up = self._log_transitions, labels[1:, :-1], labels[:-1, 1:]
+        scores[1:, :, 1:] += table[left, up, :-1].transpose(0, 2, 1)
         # The pixel is also the left neighbour of one pixel and the upper neighbour of another.
-        scores[1:, :, :-1] += self._log_transitions[:-1, labels[:-1, 1:], labels[1:, 1:]].transpose(1, 0, 2)
-        scores[:-1, :, 1:] += self._log_transitions[labels[1:, :-1], :-1, labels[1:, 1:]].transpose(0, 2, 1)
+        scores[1:, :, :-1] += table[:-1, up, labels[1:, 1:]].transpose(1, 0, 2)
+        scores[:-1, :, 1:] += table[left, :-1, labels[1:, 1:]].transpose(0, 2, 1)
 
 
 def _any_in(marked: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
-    """For each block between these edges, whether it has a marked pixel."""
+    """Return, for each block between these edges, whether it has a marked pixel."""
     rows = np.array([marked[start:stop].any(0) for start, stop in pairwise(down)])
     return np.logical_or.reduceat(rows, across[:-1], 1)

@@ -36,7 +36,7 @@ class Year(NamedTuple):
     def of(
         cls, model: Model, storage: Storage, places: np.ndarray, classes: int, sample: np.ndarray
     ) -> "Year":
-        """`sample` holds stored values (band, y, x), whose noise sets the filter."""
+        """Prepare a year. `sample` holds stored values (band, y, x), whose noise sets the filter."""
         spectra = model.features.spectra(sample, storage)
         logs = planes.empty(len(spectra.values), classes, spectra.values.shape[2])
         log_probabilities(spectra.values, places, logs)
@@ -51,7 +51,7 @@ class Year(NamedTuple):
         self.denoise.apply(out)
 
     def labels(self, tile: Tile, factors: np.ndarray) -> np.ndarray:
-        """Decode columns and rows, given the other years' `factors`. Labels are this year's own bands."""
+        """Decode columns and rows, given the other years' `factors`. Labels are this year's bands."""
         weighed = planes.empty(*tile.spectra.values.shape)
         reweigh(tile.spectra.values, self.places, factors, weighed)
         scores = self.model.emission.scores(Spectra(weighed, tile.spectra.present))
@@ -70,14 +70,14 @@ class Chain:
 
     @classmethod
     def first(cls, has: np.ndarray, steps: np.ndarray, rotation: np.ndarray | None) -> "Chain":
-        """EM's start, for years that have the classes `has` (year, class): by default, independent years."""
+        """Return EM's start for years that have the classes `has` (year, class): by default, no link."""
         uniform = np.full((has.shape[1],) * 2, 1 / has.shape[1])
         first = uniform if rotation is None else rotation
-        return cls(first, np.ones(len(has)), _rows(has * 1.0), steps, rotation is not None)
+        return cls(first, np.ones(len(has)), _normalise(has * 1.0), steps, rotation is not None)
 
     @cached_property
     def lifts(self) -> np.ndarray:
-        """(year - 1, from, to): `P(from, to) / (P(from) P(to))`, as probabilities hold their own priors.
+        """Return `P(from, to) / (P(from) P(to))` for each step, as probabilities hold their priors already.
 
         Iterative proportional fitting keeps the rotation's odds ratios and gives each year its own shares,
         so a crop may spread in one year, or be absent from it.
@@ -104,12 +104,12 @@ class Chain:
         return Totals({name: exact(lanes.sum(-1, float)) for name, lanes in sums._asdict().items()})
 
     def learn(self, totals: Totals) -> "Chain":
-        """The M step. The sharpness takes one step of Newton's method."""
+        """Take EM's M step. The sharpness takes one step of Newton's method."""
         slope, curvature = totals.sum("newton").T
         leap = (LEAP * slope / (curvature.clip(0) + 1) / self.sharpness).clip(-0.5, 0.5)
-        shares = _rows((totals.sum("shares") + 1e-3) * (self.shares > 0))
+        shares = _normalise((totals.sum("shares") + 1e-3) * (self.shares > 0))
         # One pixel's worth of independent years stands in for a class that is never seen.
-        rotation = _rows(_rows(totals.sum("pairs") + shares.mean(0)) + RAREST)
+        rotation = _normalise(_normalise(totals.sum("pairs") + shares.mean(0)) + RAREST)
         return replace(
             self,
             rotation=self.rotation if self.is_given else rotation,
@@ -118,7 +118,7 @@ class Chain:
         )
 
     def fitted(self, sample: np.ndarray) -> "Chain":
-        """After EM on some pixels' evidence (year, pixel, class)."""
+        """Return the chain after EM on some pixels' evidence (year, pixel, class)."""
         evidence = np.array([planes.from_rows(rows) for rows in sample])
         chain, core = self, (0, evidence.shape[1], 0, evidence.shape[3])
         for _ in range(ITERATIONS):
@@ -126,10 +126,10 @@ class Chain:
         return chain
 
     def divergence(self, other: "Chain") -> float:
-        """Kullback and Leibler's, of a transition by the `other` rotation from one by this."""
+        """Return the Kullback-Leibler divergence of the `other` rotation from this, for one transition."""
         ratios = (self.rotation + 1e-30) / (other.rotation + 1e-30)
         return float(self.shares.mean(0) @ (self.rotation * np.log(ratios)).sum(1))
 
 
-def _rows(weights: np.ndarray) -> np.ndarray:
+def _normalise(weights: np.ndarray) -> np.ndarray:
     return weights / weights.sum(-1, keepdims=True)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from geohmm.engine.run import index_classes
 from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError
-from geohmm.io.maps.probabilities import legend_of_bands
+from geohmm.io.legends import legend_of_bands
 from geohmm.io.scene.bands import listed
 from geohmm.legend import Legend
 from geohmm.methods.decoder import decoder_class

@@ -130,12 +130,8 @@ def _from_raster(train: Any, grid: Grid, given: Legend | None, seed: int, source
     listed = given.values if given else ()
     unlabelled = {key.rejected, *key.background.difference(listed)} - {None}
     runs, counts = _capped(_raster_runs(band, alignment, unlabelled, source), seed, source)
-    for code in 0, 255:
-        if (
-            counts.get(code, 0) > alignment.footprint.size / 2
-            and code not in listed
-            and key.name_of(code) == str(code)
-        ):
+    for code in {0, 255}.difference(listed):
+        if counts.get(code, 0) > alignment.footprint.size / 2 and key.name_of(code) == str(code):
             raise GeohmmError(
                 f"{source} is mostly {code}; declare that as its nodata if it means unlabelled, "
                 "or name the classes with --legend"

@@ -1,8 +1,9 @@
 """Help to improve a map: which training labels look wrong, and where a new one would teach most."""
 
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -117,14 +118,12 @@ def _outlines(pixels: Labelled, grid: Grid) -> "GeoDataFrame":
     return gpd.GeoDataFrame(geometry=hulls, crs=grid.crs or None)
 
 
-def _scan(probabilities: Any, pool: Pool) -> tuple[pd.DataFrame, np.ndarray]:
+def _scan(probabilities: da.Array, pool: Pool) -> tuple[pd.DataFrame, np.ndarray]:
     """Return the summed probabilities (patch, class), and the most doubtful places of each chunk."""
-    labelled = pool.labelled
+    labelled, (_, height, width) = pool.labelled, probabilities.chunksize
+    inside = pd.Series(labelled.rows).groupby([labelled.rows // height, labelled.cols // width]).indices
+    parts = [labelled.take(inside.get(index, [])) for index in np.ndindex(probabilities.numblocks[1:])]
     windows = [Window.at(*slices[1:]) for slices in slices_from_chunks(probabilities.chunks)]
-    inside = dict.fromkeys(windows, np.zeros(0, int))
-    if pool.sources:
-        inside |= labelled.by_window(max(probabilities.chunksize[1:]), Window.of(probabilities.shape[1:]))
-    parts = [labelled.take(inside[window]) for window in windows]
     sums, places = np.zeros((len(pool.ground), len(probabilities))), []
 
     def keep(number: int, found: tuple[np.ndarray, np.ndarray]) -> None:

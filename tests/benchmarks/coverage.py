@@ -21,9 +21,8 @@ import shapely
 from rasterio.features import sieve
 
 from geohmm import GeohmmError, areas, sample
-from geohmm.analysis.survey.allocation import CONFIDENCE_CUTS, plan, points_per_class
-from geohmm.analysis.survey.districts import district_areas
-from geohmm.analysis.survey.estimators import Sample, sums_by
+from geohmm.analysis.survey.estimators import Sample, district_areas, sums_by
+from geohmm.analysis.survey.sample_selection import CONFIDENCE_CUTS, plan, points_per_class
 from geohmm.io.raster.grid import Grid
 from tests.analysis.layers import labelled, pixels_of, zone_layer
 from tests.benchmarks.measure import read
@@ -119,7 +118,7 @@ def samples(land, repeats, points=600, zones=False, seed=0):
         strata, weight = (planned["value"] * 9 + planned["lowest"]).to_numpy(), planned["weight"].to_numpy()
         shape = min(50, repeats - start), len(planned)
         for at in order[planned["first"].to_numpy() + rng.integers(planned["pixels"].to_numpy(), size=shape)]:
-            yield Sample(strata, weight, land.mapped[at], land.true[at], land.classes), at
+            yield Sample([""] * land.classes, land.mapped[at], land.true[at], weight, strata), at
 
 
 def coverage(land, repeats, zones=False):
@@ -136,8 +135,7 @@ def coverage(land, repeats, zones=False):
     for drawn, at in samples(land, repeats, zones=zones):
         members = np.stack([land.district[at], np.arange(len(at))])
         districts = district_areas(drawn, members, sizes, sizes, sizes.sum(0))
-        accuracies = drawn.overall_accuracy(), drawn.users_accuracy(), drawn.producers_accuracy()
-        found.append([drawn.areas(), districts, *accuracies])
+        found.append([drawn.areas(), districts, *drawn.accuracies()])
     held = {}
     for (name, truth), estimates in zip(truths.items(), zip(*found, strict=True), strict=True):
         _, _, low, high = np.array(estimates).swapaxes(0, 1)

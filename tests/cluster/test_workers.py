@@ -10,8 +10,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import geohmm
-from geohmm.compute import batches as strips
 from geohmm.compute import workers
+from geohmm.compute.workers import _run_batch
 from geohmm.engine import passes
 from tests.cluster.conftest import ITERATING, bits, cases, mounting, threaded
 from tests.cluster.processes import Cluster, wait_for
@@ -164,4 +164,4 @@ def test_an_adaptive_cluster_without_a_worker_starts_one(image, monkeypatch):
 
 def test_a_worker_that_joins_late_with_another_geohmm_computes_nothing():
     with pytest.raises(geohmm.GeohmmError, match=r"install geohmm 0\.0\.1 on"):
-        strips._run_batch("0.0.1", [pytest.fail], [], [])
+        _run_batch("0.0.1", [pytest.fail], [], [])

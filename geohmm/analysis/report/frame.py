@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from geohmm.analysis.ground import Ground
+from geohmm.io.pixel_area import PixelAreas
 from geohmm.io.raster.grid import Grid
 
 SIDE = 1000  # the longer side, in the units of the drawings
@@ -25,12 +25,18 @@ class Frame:
 
     @classmethod
     def of(cls, grid: Grid) -> "Frame":
-        (rows, cols), (across, down, north) = grid.shape, Ground.of(grid).at_centre()
+        (rows, cols), areas = grid.shape, PixelAreas(grid)
+        down = across = np.sqrt(areas.pixel_m2)
+        north = np.full(2, np.nan)  # how far north lie the next row and the next column
+        if areas.to_lonlat:
+            moves = areas.sides(*np.divide(grid.shape, 2))
+            down, across = np.linalg.norm(moves, axis=1)
+            north = moves[:, 2] / (down, across)
         known = np.isfinite(across * down) and across * down > 0
         across, down = (across, down) if known else (1, 1)
         metres = max(cols * across, rows * down) / SIDE
         flip = -1 if grid.has_transform and grid.crs and grid.transform.determinant > 0 else 1
-        angle = np.degrees(np.arctan2(north[0], -flip * north[1]))
+        angle = np.degrees(np.arctan2(north[1], -flip * north[0]))
         sizes = cols * across, rows * down, across, flip * down
         return cls(*(size / metres for size in sizes), metres if known else np.nan, angle)  # type: ignore[call-arg]
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from affine import Affine
 
-from geohmm.analysis.layers import scaled
+from geohmm.analysis.maps import coding_of, scaled
 from geohmm.engine.sample import even_ranks
 from geohmm.errors import GeohmmError
 from geohmm.indices import INDICES
@@ -123,7 +123,7 @@ class Imagery:
         wanted = max(most_values / (len(scene) * TILE**2), 1)
         small = _thinned_grid(own.window(part), own_step)
         values = np.full((len(scene), *small.shape), np.nan, np.float32)
-        coding = [scene[name].to_numpy()[:, None, None] for name in ("scale", "offset", "nodata")]
+        coding = coding_of(scene)
 
         chosen = [tile for tile, rank in zip(tiles, ranks, strict=True) if rank < wanted]
         thinned = Source(pixels_of(scene)).map(

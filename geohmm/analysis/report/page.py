@@ -12,17 +12,16 @@ import pandas as pd
 import pyproj
 
 from geohmm.analysis.accuracy import assess_reference
-from geohmm.analysis.areas import area_table, check_coding, estimated_table, note_unknown_hectares
-from geohmm.analysis.background import checked_map
-from geohmm.analysis.reference import read_reference
+from geohmm.analysis.areas import check_coding, note_unknown_hectares
+from geohmm.analysis.maps import checked_map
 from geohmm.analysis.report import charts
 from geohmm.analysis.report.figures import Preview
 from geohmm.analysis.report.frame import Frame
 from geohmm.analysis.report.imagery import SPARSER, Imagery
 from geohmm.analysis.report.rounding import significant
 from geohmm.analysis.report.tables import accuracy_parts, area_rows, district_parts
-from geohmm.analysis.tally import tally
-from geohmm.analysis.zone_layers import read_zones
+from geohmm.analysis.survey.reference import read_reference
+from geohmm.analysis.zones import Tally, Zones
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError, public, public_name
 from geohmm.files import PathLike, check_output, staged
@@ -86,25 +85,24 @@ def report(
         raise GeohmmError(f"--{next(iter(image_options))} is about the image; give --image too")
     source = checked_map(labels, nodata)
     check_output(output, overwrite=overwrite, inputs=[labels, source.files, image, zones, reference])
-    districts = read_zones(zones, zone_field, source.grid)
-    rejected, frame = source.key.rejected, Frame.of(source.grid)
-    shapes, survey = districts.in_pixels if districts else None, None
+    districts = Zones(source.grid, zones, zone_field)
+    frame, survey = Frame.of(source.grid), None
     parts: dict[str, Any] = {}
     if reference is not None:
         found = read_reference(source, reference, field, match=match)
-        accuracy, survey = assess_reference(source, found, shapes, match)
+        accuracy, survey = assess_reference(found, districts)
         parts = accuracy_parts(accuracy) | {"by_points": found.kind == "points"}
         training = (source.run or {}).get("settings", {}).get("training") or ()
         parts["on_training"] = isinstance(reference, str | os.PathLike) and public_name(reference) in training
     if survey and not match:
         check_coding(survey, found)
-        totals, table = survey.whole, estimated_table(survey, rejected)
-        zone_table = estimated_table(survey, rejected, districts) if districts else None
+        totals, table = survey.tally, survey.table()
+        zone_table = districts and survey.zone_table()
         parts |= {"within_districts": survey.within_zones, "with_nodata": survey.with_nodata}
     else:
-        table = area_table(totals := tally(source), rejected)
-        zone_table = area_table(tally(source, shapes), rejected) if districts else None
-    note_unknown_hectares(totals.unit_hectares)
+        totals = Tally.of(source, np.append(Zones(source.grid).shapes, districts.shapes[: len(districts)]))
+        table, zone_table = totals.table(slice(1)), totals.table(slice(1, None))
+    note_unknown_hectares(table)
     preview = Preview.of(source)
     legend = source.key.shown({*totals.legend.values, *preview.legend.values})
     parts |= area_rows(table, legend)
@@ -132,9 +130,9 @@ def summary_html(labels: MapSource) -> str:
     source = LabelMap.of(labels)
     legend, frame, parts = source.key.shown(), Frame.of(source.grid), {}
     if source.codes.size <= MAX_SUMMARY_PIXELS:
-        totals = tally(source)
+        totals = Tally.of(source, Zones(source.grid).shapes)
         legend = source.key.shown(totals.legend.values)
-        parts = area_rows(area_table(totals, source.key.rejected), legend)
+        parts = area_rows(totals.table(), legend)
         parts["map"] = _png(frame.upright(Preview.of(source).rgba(legend)))
     entries = list(zip(legend.names, legend.colours, strict=True))
     return _render("summary.html", grid=_describe_grid(source, frame), entries=entries, **parts)

@@ -8,7 +8,7 @@ import pandas as pd
 from geohmm.analysis.accuracy import Assessment
 from geohmm.analysis.report.frame import Frame
 from geohmm.analysis.report.rounding import percent, significant, with_interval
-from geohmm.analysis.zone_layers import Zones
+from geohmm.analysis.zones import Zones
 from geohmm.legend import Legend, mixed
 
 COLUMNS = 8  # classes in each of at most two tables of districts, and the number that get a small map
@@ -44,15 +44,15 @@ def district_parts(
     # A class may be known by its name alone, and several may share a name.
     by_class = table.set_index([table["value"].fillna(0), "name"], append=True).swaplevel(0, 2).sort_index()
     keys = set(by_class.index.droplevel(2))
-    columns, small = [], frame.outlines(zones.in_pixels, 3)
+    columns, small = [], frame.outlines(zones.shapes, 3)
     for entry in classes[: 2 * COLUMNS]:
         if entry["size"] > 0 and (key := (entry["name"], entry["value"] or 0)) in keys:
-            own = by_class.loc[key]
-            cells = map(_cell, own.loc[listed.index].to_dict("records"), listed["size"])
+            rows = by_class.loc[key]
+            cells = map(_cell, rows.loc[listed.index].to_dict("records"), listed["size"])
             columns.append(entry | {"cells": list(cells)})
             if len(columns) <= COLUMNS:
-                columns[-1] |= _choropleth(own["size"] / totals["size"], small, entry["colour"] or GREY)
-    places = frame.label_places(zones.in_pixels) if len(zones.names) <= MOST_NAMED else []
+                columns[-1] |= _choropleth(rows["size"] / totals["size"], small, entry["colour"] or GREY)
+    places = frame.label_places(zones.shapes) if len(zones.names) <= MOST_NAMED else []
     return {
         "districts": [
             {"name": zones.names[at], "total": significant(row["size"]), "points": row.get("points")}
@@ -61,16 +61,15 @@ def district_parts(
         "unlisted": int((totals["size"] > 0).sum()) - len(listed),
         "unlisted_classes": any(entry["size"] > 0 for entry in classes[2 * COLUMNS :]),
         "district_tables": [columns[at : at + COLUMNS] for at in range(0, len(columns), COLUMNS)],
-        "borders": "".join(frame.outlines(zones.in_pixels, 0.7)),
+        "borders": "".join(frame.outlines(zones.shapes, 0.7)),
         "names": [(name, *place) for name, place in zip(zones.names, places, strict=False) if place],
     }
 
 
 def accuracy_parts(accuracy: Assessment) -> dict[str, Any]:
-    counts, ends = accuracy.confusion.to_numpy(), ("accuracy", "low", "high")
+    counts = accuracy.confusion.to_numpy()
     users, producers = (
-        [percent(*row) for row in accuracy.classes[[f"{whose}_{end}" for end in ends]].to_numpy()]
-        for whose in ("users", "producers")
+        [percent(*row) for row in accuracy.intervals(whose)] for whose in ("users", "producers")
     )
     return {
         "accuracy": accuracy, "users": users, "producers": producers, "checked": f"{counts.sum():,}",

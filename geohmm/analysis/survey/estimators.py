@@ -1,108 +1,237 @@
 """Area and accuracy from a stratified sample (Stehman 2014, Int. J. Remote Sens. 35, 4923-4939).
 
-Where the strata are the map's classes, these are the estimators of Olofsson et al. (2014).
+Where the strata are the map's classes, these are the estimators of Olofsson et al. (2014). Districts, which
+may each have many points, a few or none, get a composite estimator.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from geohmm.analysis.survey.intervals import CAUTIOUS, Estimate, added, beta_limits, ratio, share_of_sum
+from geohmm.analysis.survey.intervals import (
+    CAUTIOUS,
+    TAIL,
+    Estimate,
+    add_estimates,
+    beta_limits,
+    ratio,
+    share_of_sum,
+)
+
+# In each district the whole sample counts as this many points. A map's errors come in whole fields and
+# differ between districts, so more would make the intervals too narrow.
+BORROWED = 4
+MOST_ROUNDS = 500
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Labelled points, with classes numbered from 0. A `weight` is the area that a point stands for."""
+class Crosstab:
+    """Pairs of a `mapped` and a `true` class, as places in `names`. The `weight` of a pair is its pixels.
 
-    strata: np.ndarray
-    weight: np.ndarray
+    The names are the map's classes, then any that only the reference has, the rejected pixels and nodata.
+    """
+
+    names: list[str]
     mapped: np.ndarray
     true: np.ndarray
-    classes: int
+    weight: np.ndarray
 
     def matrix(self) -> np.ndarray:
-        """The area of each pair of classes (map, reference)."""
-        return sums_by(self.mapped, self.true, self.weight, (self.classes, self.classes))
+        """Return the weight of each pair of classes (map, reference)."""
+        return sums_by(self.mapped, self.true, self.weight, (len(self.names),) * 2)
+
+    def counts(self) -> np.ndarray:
+        """Return the confusion matrix (map, reference)."""
+        return self.matrix().astype(int)
+
+    @np.errstate(invalid="ignore")
+    def accuracies(self) -> list[Estimate]:
+        """Return the overall, user's and producer's accuracy. Only a random sample has intervals."""
+        counts = self.matrix()
+        shares = counts.trace() / counts.sum(), *(counts.diagonal() / counts.sum(axis) for axis in (1, 0))
+        return [Estimate(share, *[share * np.nan] * 3) for share in shares]
+
+    def kappa(self) -> float:
+        """Return Cohen's agreement beyond chance; NaN where map and reference are one and the same class."""
+        shares = (matrix := self.matrix()) / matrix.sum()
+        chance = shares.sum(0) @ shares.sum(1)
+        return float((shares.trace() - chance) / (1 - chance)) if chance < 1 else np.nan
+
+    def coding_doubt(self) -> str:
+        """Return a complaint if another pairing of the classes agrees far better, or else an empty text."""
+        counts = self.counts()[:-2, :-2]
+        if counts.trace() >= 0.6 * counts.sum() or counts.sum() < 30:
+            return ""
+        from scipy.optimize import linear_sum_assignment
+
+        given, best = (
+            counts.trace() / counts.sum(),
+            counts[linear_sum_assignment(counts, True)].sum() / counts.sum(),
+        )
+        if best < given + 0.3:
+            return ""
+        return (
+            f"the reference agrees with {given:.0%} of the map, but with {best:.0%} in another pairing of classes; "
+            "check --field and the codes, which `assess --match` pairs and `geohmm recode` changes"
+        )
+
+
+@dataclass(frozen=True)
+class Sample(Crosstab):
+    """The labelled points of a stratified random sample. A `weight` is the area that a point stands for."""
+
+    strata: np.ndarray
+
+    def counts(self) -> np.ndarray:
+        return sums_by(self.mapped, self.true, None, (len(self.names),) * 2)
 
     def areas(self) -> Estimate:
-        """The true area of each class."""
-        return self._total(*self._sums(self.true))
+        """Estimate the true area of each class."""
+        return self._total(self._sums(self.true))
 
-    def overall_accuracy(self) -> Estimate:
-        return Estimate(*(part[0] for part in self._agreement(0, classes=1)))
-
-    def users_accuracy(self) -> Estimate:
-        return self._agreement(self.mapped)
-
-    def producers_accuracy(self) -> Estimate:
-        """Hits and omissions lie in different strata, and weigh differently, so each gets its own limits."""
+    def accuracies(self) -> list[Estimate]:
         right, mapped = self.mapped == self.true, self._sums(self.mapped)[0]
+        # A class's hits and omissions lie in different strata, and weigh differently, so each gets limits.
         hits, misses = self._sums(self.true, right), self._sums(self.true, ~right)
-        hit = self._total(*hits, possible=mapped > 0)
-        miss = self._total(*misses, possible=mapped < mapped.sum(1, keepdims=True))
-        both = self._variance([(1.0, *hits), (1.0, *misses)]).sum(0)
-        return share_of_sum(hit, miss, covariance=(both - hit.se**2 - miss.se**2) / 2)
+        hit, miss = self._total(hits, mapped > 0), self._total(misses, mapped < mapped.sum(1, keepdims=True))
+        covariance = (self._variance((1, hits), (1, misses)).sum(0) - hit.se**2 - miss.se**2) / 2
+        overall = Estimate(*(part[0] for part in self._agreement(0)))
+        return [overall, self._agreement(self.mapped), share_of_sum(hit, miss, covariance)]
 
-    def _total(self, yes: np.ndarray, squares: np.ndarray, possible: np.ndarray | bool = True) -> Estimate:
-        """The area of a kind of point: what the strata that are mostly of that kind keep, plus the rest."""
-        size, size_squares = self._sums(0, classes=1)
-        variance = self._variance([(1.0, yes, squares)])
+    def _total(self, sums: np.ndarray, possible: np.ndarray | bool = True) -> Estimate:
+        """Estimate the area of a kind of point: what the strata that are mostly of that kind keep, plus the
+        rest.
+        """
+        yes, (size, size_squares), variance = sums[0], self._strata_sums, self._variance((1, sums))
         parts = []
         for group in (yes > size / 2, (yes <= size / 2) & possible):
             area, rest, spread = ((part * group).sum(0) for part in (yes, size - yes, variance))
             parts.append(beta_limits(area, rest, spread, unseen=(size_squares / size * group).max(0)))
-        return added(*parts)
+        return add_estimates(*parts)
 
-    def _agreement(self, groups: np.ndarray | int, classes: int | None = None) -> Estimate:
-        """The share of each group's area where map and reference agree: a ratio estimator."""
+    @np.errstate(invalid="ignore")
+    def _agreement(self, groups: np.ndarray | int) -> Estimate:
+        """Estimate the share of each group's area where map and reference agree, as a ratio."""
         right = self.mapped == self.true
-        hits, misses = (self._sums(groups, chosen, classes) for chosen in (right, ~right))
-        hit, miss = hits[0].sum(0), misses[0].sum(0)
+        hits, misses = self._sums(groups, right), self._sums(groups, ~right)
+        hit, miss, (area, squares) = hits[0].sum(0), misses[0].sum(0), hits + misses
         share = ratio(hit, hit + miss)
-        variance = self._variance([(1 - share, *hits), (-share, *misses)]).sum(0)
-        heaviest = ratio(hits[1] + misses[1], hits[0] + misses[0]).max(0)
-        return beta_limits(hit, miss, variance, heaviest, CAUTIOUS).over(hit + miss)
+        variance = self._variance((1 - share, hits), (-share, misses)).sum(0)
+        return Estimate(
+            *beta_limits(hit, miss, variance, ratio(squares, area).max(0), CAUTIOUS) / (hit + miss)
+        )
 
-    def _variance(self, kinds: list[tuple[np.ndarray | float, np.ndarray, np.ndarray]]) -> np.ndarray:
-        """n / (n - 1) Σ w² (z - mean z)² by (stratum, class), for a z that is constant on each kind of point.
+    def _variance(self, *kinds: tuple[np.ndarray | int, np.ndarray]) -> np.ndarray:
+        """Return n / (n - 1) Σ w² (z - mean z)² by (stratum, class), for a z that is constant on each kind of
+        point.
 
-        A kind is its z with the Σ w and Σ w² of its points; z is 0 on all others.
+        A kind is its z with the `_sums` of its points; z is 0 on all others.
         """
-        size, size_squares = self._sums(0, classes=1)
-        count = np.bincount(self._rows)[:, None]
-        mean = sum(z * area for z, area, _ in kinds) / size
-        spread = sum(z * (z - 2 * mean) * squares for z, _, squares in kinds) + mean**2 * size_squares
+        (size, size_squares), count = self._strata_sums, np.bincount(self._rows)[:, None]
+        mean = sum(z * sums[0] for z, sums in kinds) / size
+        spread = sum(z * (z - 2 * mean) * sums[1] for z, sums in kinds) + mean**2 * size_squares
         return spread * count / np.maximum(count - 1, 1)
 
-    def _sums(
-        self, columns: np.ndarray | int, chosen: np.ndarray | bool = True, classes: int | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Σ w and Σ w² of the chosen points, by (stratum, column)."""
-        shape, weight = (self._rows.max() + 1, classes or self.classes), self.weight * chosen
-        return sums_by(self._rows, columns, weight, shape), sums_by(self._rows, columns, weight**2, shape)
+    def _sums(self, columns: np.ndarray | int, chosen: np.ndarray | bool = True) -> np.ndarray:
+        """Return Σ w and Σ w² of the chosen points, each by (stratum, column)."""
+        shape = self._rows.max() + 1, len(self.names)
+        return np.array(
+            [sums_by(self._rows, columns, self.weight**power * chosen, shape) for power in (1, 2)]
+        )
+
+    @cached_property
+    def _strata_sums(self) -> np.ndarray:
+        return self._sums(0)[..., :1]
 
     @cached_property
     def _rows(self) -> np.ndarray:
         """The strata from 0. One point has no variance, so such strata are collapsed, which overstates it."""
-        rows = np.unique(self.strata, return_inverse=True)[1]
-        count = np.bincount(rows)
+        _, rows, count = np.unique(self.strata, return_inverse=True, return_counts=True)
         alone = count == 1
-        partners = np.flatnonzero(alone) if alone.sum() > 1 else np.flatnonzero(~alone)
-        if alone.any() and len(partners):
+        if len(partners := np.flatnonzero(alone if alone.sum() > 1 else ~alone)):
             rows[alone[rows]] = partners[np.bincount(rows, self.weight)[partners].argmin()]
         return np.unique(rows, return_inverse=True)[1]
 
 
 def sums_by(
-    rows: np.ndarray, columns: np.ndarray | int, amounts: np.ndarray | None, shape: tuple[int, int]
+    rows: np.ndarray, columns: np.ndarray | int, amounts: np.ndarray | None, shape: tuple[int, ...]
 ) -> np.ndarray:
-    flat = np.bincount(rows * shape[1] + columns, amounts, shape[0] * shape[1])
-    return flat.astype(float, copy=False).reshape(shape)
+    """Add up `amounts` in a table of this shape, or without them count the entries."""
+    return np.bincount(rows * shape[1] + columns, amounts, np.prod(shape)).reshape(shape)
 
 
-def cohens_kappa(matrix: np.ndarray) -> float:
-    """Agreement beyond chance; NaN where map and reference are one and the same class."""
-    shares = matrix / matrix.sum()
-    chance = shares.sum(axis=0) @ shares.sum(axis=1)
-    return float((shares.trace() - chance) / (1 - chance)) if chance < 1 else np.nan
+def district_areas(
+    sample: Sample, members: np.ndarray, sizes: np.ndarray, pixels: np.ndarray, whole: np.ndarray
+) -> Estimate:
+    """Estimate areas (district, class). Districts that do not overlap add up to `sample.areas()`.
+
+    `members` holds rows of districts and of the points in them. `sizes` and `pixels` are the mapped
+    areas (district, class), and `whole` those of all the ground that was sampled.
+    """
+    district, point = members
+    if len(set(point)) < len(point) or sizes.sum() > 1.001 * whole.sum():
+        return _composite(sample, district, point, sizes, pixels)
+    # The ground outside the districts is one more.
+    of_point = np.full(len(sample.weight), len(sizes))
+    of_point[point] = district
+    sizes, pixels = np.vstack([sizes, (whole - sizes.sum(0)).clip(0)]), np.vstack([pixels, whole + np.inf])
+    value, se, low, high = _composite(sample, of_point, slice(None), sizes, pixels)
+    value = _fit_totals(value, sizes.sum(1), sample.matrix().sum(0))
+    return Estimate(*(part[:-1] for part in (value, se, np.minimum(low, value), np.maximum(high, value))))
+
+
+def _composite(
+    sample: Sample, district: np.ndarray, point: np.ndarray | slice, sizes: np.ndarray, pixels: np.ndarray
+) -> Estimate:
+    """Share out each mapped class by the district's points together with the whole sample's rates."""
+    mapped, true, weight, matrix = (
+        sample.mapped[point],
+        sample.true[point],
+        sample.weight[point],
+        sample.matrix(),
+    )
+    # The share of each mapped class (row) that is truly each class; without points, the overall shares.
+    rates = _shares(np.where(matrix.any(axis=1, keepdims=True), matrix, matrix.sum(0)))
+    by = partial(sums_by, district, shape=sizes.shape)
+    counts = by(mapped, None)
+    points = counts.sum(1, keepdims=True)
+    # A point counts for 1 on average in its district, and for less where the design put more of them.
+    worth = weight * points[district, 0] / by(mapped, weight).sum(1)[district]
+    prior = BORROWED * _shares(sizes) * (1 - counts / np.maximum(pixels, 1)).clip(0)
+    unit = ratio(sizes, by(mapped, worth) + prior)
+    weight, borrowed = worth * unit[district, mapped], prior * unit
+    local_squares, borrowed_squares = by(mapped, weight**2), borrowed**2 / (prior + 1)
+    parts, squares = [], local_squares + borrowed_squares
+    for group in (rates > 0.5, rates <= 0.5):
+        inside, chosen = group[mapped, true], rates * group
+        yes = borrowed @ chosen + by(true, weight * inside)
+        # Residuals are from the whole sample's rates, since a few points say little of their spread.
+        variance = local_squares @ chosen**2 + borrowed_squares @ (chosen * (1 - rates))
+        variance += by(true, weight**2 * (1 - 2 * rates[mapped, true]) * inside)
+        unseen = ratio(ratio(squares**2, sizes) @ group, squares @ group)  # a mean that favours heavy points
+        parts.append(beta_limits(yes, sizes @ group - yes, variance, unseen, CAUTIOUS))
+    value, _, low, high = found = add_estimates(*parts)
+    # One wrong field can be all that the map shows of a class. So a class that is small enough for the
+    # district's points to have missed may be absent, unless a point confirms it; and likewise for the rest.
+    area, confirmed = sizes.sum(1, keepdims=True), by(true, None)
+    missable = area / (points / -np.log(TAIL) + BORROWED)
+    low[(confirmed == 0) & (value < missable)] = 0
+    np.copyto(high, area, where=(confirmed == points) & (area - value < missable))
+    return found
+
+
+def _shares(rows: np.ndarray) -> np.ndarray:
+    return ratio(rows, rows.sum(1, keepdims=True))
+
+
+def _fit_totals(table: np.ndarray, row_totals: np.ndarray, column_totals: np.ndarray) -> np.ndarray:
+    """Scale a table's rows and columns to these totals, by iterative proportional fitting."""
+    column_totals = column_totals * row_totals.sum() / column_totals.sum()
+    across, tiny = np.ones(table.shape[1]), np.finfo(float).eps * row_totals.sum() / table.size
+    for _ in range(MOST_ROUNDS):
+        down = row_totals / np.maximum(table @ across, tiny)
+        across, before = column_totals / np.maximum(down @ table, tiny), across
+        if np.allclose(across, before, rtol=1e-12, atol=0):
+            break
+    return down[:, None] * table * across

@@ -15,25 +15,31 @@ CAUTIOUS = 0.85  # for accuracies and districts, which rest on a few dozen point
 
 
 class Estimate(NamedTuple):
+    """A figure with its standard error and its 95% interval."""
+
     value: np.ndarray
     se: np.ndarray
     low: np.ndarray
     high: np.ndarray
 
     @property
-    def ci95(self) -> np.ndarray:
-        """The interval's longer side, so that value ± ci95 holds it."""
-        return np.maximum(self.value - self.low, self.high - self.value)
+    def below(self) -> np.ndarray:
+        return self.value - self.low
 
-    def over(self, whole: np.ndarray | float) -> "Estimate":
-        with np.errstate(invalid="ignore"):
-            return Estimate(*(part / whole for part in self))
+    @property
+    def above(self) -> np.ndarray:
+        return self.high - self.value
+
+    def parts(self, name: str) -> dict[str, np.ndarray]:
+        """Return the figure under this `name`, then `ci95`, the interval's longer side, and the other fields."""
+        value, se, low, high = self
+        return {name: value, "ci95": np.maximum(self.below, self.above), "se": se, "low": low, "high": high}
 
 
 def beta_limits(
     yes: np.ndarray, no: np.ndarray, variance: np.ndarray, unseen: np.ndarray, far: float = MID_P
 ) -> Estimate:
-    """The area `yes`, out of `yes + no`, with limits from a beta distribution of the same variance.
+    """Return the area `yes`, out of `yes + no`, with limits from a beta distribution of the same variance.
 
     `unseen` is the weight of an error that the sample could have missed (Fay and Feuer's gamma interval
     takes the largest). For x of n points of one weight, the limits are close to
@@ -44,44 +50,40 @@ def beta_limits(
     return Estimate(yes, np.sqrt(variance), yes - below, yes + above)
 
 
-def added(first: Estimate, second: Estimate) -> Estimate:
-    """The sum of independent estimates by MOVER: the distances to their limits add in quadrature."""
+def add_estimates(first: Estimate, second: Estimate) -> Estimate:
+    """Add independent estimates by MOVER: the distances to their limits add in quadrature."""
     value = first.value + second.value
-    below = np.hypot(first.value - first.low, second.value - second.low)
-    above = np.hypot(first.high - first.value, second.high - second.value)
+    below, above = np.hypot(first.below, second.below), np.hypot(first.above, second.above)
     return Estimate(value, np.hypot(first.se, second.se), (value - below).clip(0), value + above)
 
 
+@np.errstate(invalid="ignore", divide="ignore")
 def share_of_sum(part: Estimate, rest: Estimate, covariance: np.ndarray) -> Estimate:
-    """part / (part + rest), by MOVER for a ratio (Fieller's quadratic); NaN where both are 0."""
-    total, spread = part.value + rest.value, part.se * rest.se
-    correlation = ratio(covariance, spread).clip(-1, 0)
+    """Return part / (part + rest), by MOVER for a ratio (Fieller's quadratic); NaN where both are 0."""
+    total, correlation = part.value + rest.value, ratio(covariance, part.se * rest.se).clip(-1, 0)
 
     def highest(one: Estimate, other: Estimate) -> np.ndarray:
-        up, down = one.high - one.value, other.value - other.low
-        a, b = other.value**2 - down**2, one.value * other.value - correlation * up * down
-        root = b + np.sqrt((b**2 - a * (one.value**2 - up**2)).clip(0))  # the odds are root / a
+        a, b = (
+            other.value**2 - other.below**2,
+            one.value * other.value - correlation * one.above * other.below,
+        )
+        root = b + np.sqrt((b**2 - a * (one.value**2 - one.above**2)).clip(0))  # the odds are root / a
         return np.where(a > 0, root / (root + a), total / total)
 
-    with np.errstate(invalid="ignore", divide="ignore"):
-        share = part.value / total
-        variance = (
-            ((1 - share) * part.se) ** 2 + (share * rest.se) ** 2 - 2 * share * (1 - share) * covariance
-        )
-        return Estimate(
-            share, np.sqrt(variance.clip(0)) / total, 1 - highest(rest, part), highest(part, rest)
-        )
+    share = part.value / total
+    variance = ((1 - share) * part.se) ** 2 + (share * rest.se) ** 2 - 2 * share * (1 - share) * covariance
+    return Estimate(share, np.sqrt(variance.clip(0)) / total, 1 - highest(rest, part), highest(part, rest))
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """`part / whole`, and 0 where `whole` is 0."""
+    """Return `part / whole`, and 0 where `whole` is 0."""
     return np.divide(part, whole, out=np.zeros(part.shape), where=whole > 0)
 
 
 def _rise(
     yes: np.ndarray, no: np.ndarray, variance: np.ndarray, unseen: np.ndarray, far: float
 ) -> np.ndarray:
-    """The distance from the estimate `yes` to its upper beta limit."""
+    """Return the distance from the estimate `yes` to its upper beta limit."""
     from scipy.special import betaincinv
 
     rise, free = np.zeros(yes.shape), (no > 1e-9 * yes) & (unseen > 0)

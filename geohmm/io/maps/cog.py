@@ -117,20 +117,18 @@ class CogDraft:
 def write_chunks(
     values: da.Array, compress: Callable[..., Any], consume: Callable[[int, Any], None], *arguments: Any
 ) -> None:
-    """Call `compress(chunk, its window, *arguments)` in tasks, and `consume(number, its result)` here."""
-    values = in_whole_blocks(values)
-    calls = [(Window.at(*slices[-2:]), *arguments) for slices in slices_from_chunks(values.chunks)]
-    visit_chunks(values, compress, calls, consume, "Writing")
+    """Call `compress(chunk, its window, *arguments)` in tasks, and `consume(number, its result)` here.
 
-
-def in_whole_blocks(values: da.Array) -> da.Array:
-    """Return `values` in chunks that hold all bands and split no block, so that each is written once."""
+    Each chunk holds all bands and splits no block, so that a block is written once.
+    """
     chunks = dict.fromkeys(range(values.ndim - 2), -1)
     for axis in -2, -1:
         sizes = values.chunks[axis]
         if 0 in sizes or any(size % BLOCK for size in sizes[:-1]):
             chunks[axis] = max(1, round(max(sizes) / BLOCK)) * BLOCK
-    return recut(values, chunks)
+    values = recut(values, chunks)
+    calls = [(Window.at(*slices[-2:]), *arguments) for slices in slices_from_chunks(values.chunks)]
+    visit_chunks(values, compress, calls, consume, "Writing")
 
 
 def padded_blocks(chunk: np.ndarray, window: Window, fill: float) -> Iterator[tuple[int, int, np.ndarray]]:

@@ -17,7 +17,7 @@ from rasterio.io import MemoryFile
 
 from geohmm.errors import GeohmmError
 from geohmm.files import RASTERS, PathLike, check_output, ending_of, may_style, staged
-from geohmm.io.maps.cog import BLOCK, CogDraft, gdal_writing, in_whole_blocks, padded_blocks, write_chunks
+from geohmm.io.maps.cog import BLOCK, CogDraft, gdal_writing, padded_blocks, write_chunks
 from geohmm.io.maps.open import ORIGIN, LabelMap, check_value_count, open_map, without_stale_attrs
 from geohmm.io.maps.styles import geohmm_tags, write_sidecars
 from geohmm.io.raster.file import files_behind
@@ -188,7 +188,7 @@ def _write_zarr(array: xr.DataArray, path: Path) -> None:
     import zarr
 
     name = str(array.name or "values")
-    array = array.copy(data=in_whole_blocks(da.asarray(array.data)))
+    array = array.copy(data=da.asarray(array.data))
     for key in "source_files", ORIGIN:
         array.attrs.pop(key, None)
     nodata = array.attrs.pop("_FillValue", None)
@@ -202,7 +202,7 @@ def _write_zarr(array: xr.DataArray, path: Path) -> None:
     dataset = array.to_dataset(name=name)
     dataset.attrs[_CONTENTS] = list(map(str, dataset.variables))
     with warnings.catch_warnings(action="ignore", category=zarr.errors.ZarrUserWarning):
-        dataset.to_zarr(path, compute=False, zarr_format=2)
+        dataset.to_zarr(path, compute=False, zarr_format=2, safe_chunks=False)
         target = zarr.open_array(path / name, mode="r")
 
     def write(_number: int, blocks: dict[str, bytes]) -> None:

@@ -51,7 +51,7 @@ def find_granules(
     inputs = input if isinstance(input, list | tuple) and not is_stac(input) else [input]
     if not inputs:
         raise GeohmmError("there is no input; give a raster, a product folder or an array")
-    items = _without_sidecars([part for item in inputs for part in _expanded(item)])
+    items = _without_sidecars([part for item in inputs for part in expand_pattern(item)])
     places = {
         path: at for at, path in enumerate(dict.fromkeys(item for item in items if isinstance(item, str)))
     }
@@ -82,7 +82,7 @@ def find_granules(
     return _without_maps(granules, named=True)
 
 
-def _expanded(item: Any) -> list[Any]:
+def expand_pattern(item: Any) -> list[Any]:
     """Turn a path or a pattern into absolute paths, as strings. Anything else stays as it is."""
     if isinstance(item, os.PathLike):
         item = os.fspath(item)

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from geohmm.errors import GeohmmError, public, public_name
-from geohmm.files import PARQUET, RASTERS, Scratch, ending_of, is_path, name_of, path_and_layer
+from geohmm.files import PARQUET, RASTERS, PathLike, Scratch, ending_of, is_path, name_of, path_and_layer
 from geohmm.io.names import column_key, headed, name_key
 from geohmm.io.raster.align import describe_bounds
 from geohmm.io.raster.fetch import download, file_name, is_web
@@ -199,7 +199,7 @@ def _holds_only_rasters(path: str) -> bool:
     return "features" not in kinds and bool(kinds & {"tiles", "2d-gridded-coverage"})
 
 
-def query_geopackage(path: Any, query: str, options: str = "mode=ro") -> set[str]:
+def query_geopackage(path: PathLike, query: str, options: str = "mode=ro") -> set[str]:
     """Return the values of a query for one column, or none if the file is no sound GeoPackage."""
     try:
         with closing(sqlite3.connect(f"{Path(path).absolute().as_uri()}?{options}", uri=True)) as database:
@@ -354,7 +354,7 @@ def _read_degrees(column: pd.Series, most: int, source: str) -> pd.Series:
     marked = column[column.astype(str).str.contains(r"[°º:NSEWnsew]|\d \d\d?\b", na=False)]
     parts = marked.map(name_key).astype(str).str.replace("\N{MINUS SIGN}", "-").str.extract(_DEGREES)
     parts = parts.dropna(subset="degrees")
-    degrees, minutes, seconds = (numbers(parts[unit], source).fillna(0) for unit in parts.columns[1:4])
+    degrees, minutes, seconds = (numbers(parts[name], source).fillna(0) for name in parts.columns[1:4])
     angles = degrees + minutes / 60 + seconds / 3600
     angles[(parts["before"] + parts["after"]).str.contains("[-sw]")] *= -1
     values = numbers(column.drop(parts.index), source).reindex(column.index).fillna(angles)

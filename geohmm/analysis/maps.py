@@ -1,0 +1,120 @@
+"""Open maps for analysis, bring other rasters onto them, and read their pixels."""
+
+import logging
+from collections.abc import Callable, Container, Iterable
+from dataclasses import replace
+from itertools import count
+from typing import Any
+from uuid import uuid4
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask.task_spec import Task
+
+from geohmm.compute.runner import each_chunk
+from geohmm.errors import GeohmmError
+from geohmm.io.maps.open import LabelMap, MapSource, check_value_count, recut
+from geohmm.io.raster.align import Alignment, describe, no_overlap
+from geohmm.io.scene.fill import FILLS
+from geohmm.legend import REJECTED_NAME, Legend
+from geohmm.training.labels import read_labels
+
+log = logging.getLogger("geohmm")
+
+NODATA_NAME = "(no data)"
+GAP_NAMES = (REJECTED_NAME, NODATA_NAME)  # wherever classes are listed, these two come last
+
+
+def checked_map(labels: MapSource, nodata: float | None) -> LabelMap:
+    """Open a map, and refuse it if a usual fill value may be gaps that it does not declare.
+
+    Such a value is a class if it has a name, or if the map is a mask of two values. It is also one if it is
+    numbered next to another class and is no collar, which would hold half of the map's edge.
+    """
+    source = LabelMap.of(labels, nodata)
+    if nodata is not None or source.declares_gaps or source.key.classes:
+        return source
+    counts, codes = source.count(), source.codes
+    if len(counts) < 2 or set(counts) in ({0, 1}, {0, 255}) or counts.total() < codes.size:
+        return source
+    for fill in unnamed_fills(source, counts):
+        if counts.keys().isdisjoint([fill - 1, fill + 1]) or _edge_share(codes, fill) >= 0.5:
+            raise GeohmmError(
+                f"the map declares no nodata, and its {fill} may be gaps or a class; "
+                f"pass --nodata {fill} for gaps, or --nodata nan for a class"
+            )
+        log.warning("The map declares no nodata, and %d lies among its classes, so it counts as one.", fill)
+    return source
+
+
+def unnamed_fills(source: LabelMap, values: Container[int]) -> list[int]:
+    """Return those of a map's `values` that other software uses for gaps, and that have no name."""
+    return [fill for fill in FILLS if fill in values and source.key.name_of(fill) == str(fill)]
+
+
+def legend_of(source: LabelMap, values: pd.Series) -> Legend:
+    """Return the classes of a map in which these `values` were found."""
+    check_value_count(len(seen := values.unique()))
+    return source.key.legend(seen[seen != source.nodata])
+
+
+def class_places(source: LabelMap, legend: Legend, values: pd.Series) -> np.ndarray:
+    """Return the place of each of a map's `values` in its legend; -2 if it is rejected and -1 for nodata."""
+    places = dict(zip([source.key.rejected, source.nodata, *legend.values], count(-2), strict=False))
+    return values.map(places).to_numpy(np.int64)
+
+
+def align_map(other: LabelMap, like: LabelMap, name: str) -> LabelMap:
+    """Put `other` on the grid and chunks of `like`, by nearest neighbour, with nodata where it does not
+    reach.
+    """
+    if other.grid != like.grid:
+        if Alignment.between(other.grid, like.grid, name).footprint.is_empty:
+            raise no_overlap(name, describe(other.grid), like.grid)
+        if other.nodata is None:
+            other = replace(other, codes=other.codes.astype(np.int64), nodata=-(2**31))
+        other = replace(other, codes=read_labels(other.to_array(), like.grid)[0], grid=like.grid)
+    return replace(other, codes=recut(other.codes, like.codes.chunks))
+
+
+def physical(scene: xr.DataArray) -> da.Array:
+    """Return the scaled values (band, y, x) of a scene from `open_scene`, with NaN in its gaps."""
+    stored = recut(da.asarray(scene.data), {0: -1})
+    return stored.map_blocks(scaled, *coding_of(scene), meta=np.empty((0, 0, 0), np.float32))
+
+
+def coding_of(scene: xr.DataArray) -> np.ndarray:
+    """Return the scale, offset and nodata value of each band, as `scaled` takes them."""
+    return np.array([scene["scale"], scene["offset"], scene["nodata"]], float)[..., None, None]
+
+
+def scaled(stored: np.ndarray, scale: np.ndarray, offset: np.ndarray, nodata: np.ndarray) -> np.ndarray:
+    values = np.multiply(stored, scale, dtype=np.float32)
+    values += offset.astype(np.float32)
+    values[~np.isfinite(stored) | (stored == nodata)] = np.nan
+    return values
+
+
+def gather(array: da.Array, title: str = "Reading") -> np.ndarray:
+    """Compute a selection of a map's pixels, such as `codes.vindex[rows, cols]`, on threads or on the
+    cluster.
+    """
+    values = np.empty(array.shape, array.dtype)
+    # A strided view would keep its whole chunk alive.
+    each_chunk(array.map_blocks(np.array, dtype=array.dtype), values.__setitem__, title)
+    return values
+
+
+def build_chunks(like: da.Array, make: Callable[..., Any], arguments: Iterable[tuple]) -> da.Array:
+    """Return the lazy array, chunked as `like`, whose chunks are `make(*their arguments)`, row by row."""
+    name = f"{make.__name__.strip('_')}-{uuid4().hex}"
+    keys = [(name, *at) for at in np.ndindex(like.numblocks)]
+    graph = {key: Task(key, make, *given) for key, given in zip(keys, arguments, strict=True)}
+    return da.Array(graph, name, like.chunks, like.dtype)
+
+
+def _edge_share(codes: da.Array, value: int) -> float:
+    return np.mean(np.concatenate(dask.compute(codes[0], codes[-1], codes[:, 0], codes[:, -1])) == value)
