@@ -169,7 +169,7 @@ def _assess(pairs: Crosstab, note: str, match: bool) -> Assessment:
 
 
 def _match_clusters(pairs: Crosstab, note: str) -> Assessment:
-    """Pair the map's clusters with the reference's classes, which follow them, and give each its class's row."""
+    """Pair the map's clusters with the reference's classes, and give each cluster its class's row."""
     from scipy.optimize import linear_sum_assignment
 
     clusters = pairs.true.min()

@@ -118,7 +118,7 @@ def format_areas(table: pd.DataFrame) -> str:
 
 
 def format_table(table: pd.DataFrame, texts: list[str], figures: list[str], totals: list[dict]) -> str:
-    """Lay out any zone, some `texts`, the pixels, the hectares and more `figures`, with the `totals` below."""
+    """Lay out any zone, some `texts`, the pixels, the hectares and more `figures`, above the `totals`."""
     hectares = ",.4f" if table["hectares"].max() < 10 else ",.2f"  # square metres for a map of a plot
     forms = dict.fromkeys(table.filter(["zone", *texts]), "") | dict.fromkeys(
         ["pixels", "hectares", *figures], hectares

@@ -125,7 +125,7 @@ class Transitions:
         return table.assign(hectares=table.pop("area") * self.areas.hectares)
 
     def as_map(self) -> xr.DataArray:
-        """Return a map with a class for each pair. A pixel that either map lacks or rejects is so here too."""
+        """Return a map with a class for each pair. It keeps both maps' gaps and rejected pixels."""
         pairs, classes = self.pairs.groupby(["before", "after"])[["from", "to"]].first(), len(self.colours)
         worst, values = pairs.max(axis=1), 1 + pairs["from"] * classes + pairs["to"]
         shown = sorted(set(values[worst < classes]))

@@ -86,7 +86,7 @@ def recode(
 
 
 def _read_rows(
-    legend: PathLike | pd.DataFrame | Mapping[int, str], own: MapLegend, where: str
+    legend: PathLike | pd.DataFrame | Mapping[int, str], key: MapLegend, where: str
 ) -> pd.DataFrame:
     """Columns old, new, name, key, colour and old_colour, indexed by line."""
     if isinstance(legend, Mapping):
@@ -105,14 +105,14 @@ def _read_rows(
     )
     target = rows["new"].fillna(rows["old"])
     # A class that merely changes its value keeps its name; merged ones go by their new value.
-    named = rows["old"].map({value: name for value, name in own.names.items() if name != str(value)})
+    named = rows["old"].map({value: name for value, name in key.names.items() if name != str(value)})
     alone = ~(target.duplicated(keep=False) | named.map(name_key).duplicated(keep=False))
     codes = named.astype(object).where(alone).fillna(target.map("{:.0f}".format))
     rows["name"] = (table[name].astype(object).fillna(codes) if name else codes).map(tidy)
     rows["key"], rows["colour"] = rows["name"].map(name_key), read_colours(table, where)
-    # A cluster's colour means nothing, so a name such as water brings its own.
+    # A cluster's colour means nothing, so a name such as water brings its key.
     is_plain = named.isna() & rows["name"].map(lambda name: default_colours([name]) != default_colours([""]))
-    rows["old_colour"] = rows["old"].map(own.colours).mask(is_plain & bool(own.classes))
+    rows["old_colour"] = rows["old"].map(key.colours).mask(is_plain & bool(key.classes))
     for bad, fault in (
         (rows["old"] % 1 != 0, "the value is not a whole number; correct it"),
         (rows["old"].duplicated(), "the value has a row already; keep one"),

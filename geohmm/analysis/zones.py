@@ -134,9 +134,8 @@ class Tally:
         found = count_values({"value": source.codes}, Outlines.of(zones), pixel_areas)
         legend = legend_of(source, found["value"])
         totals = np.zeros((2, len(zones), len(legend) + 2), np.int64)
-        np.add.at(
-            totals.T, (class_places(source, legend, found["value"]), found["zone"]), found[["pixels", "area"]]
-        )
+        places = class_places(source, legend, found["value"]), found["zone"].to_numpy()
+        np.add.at(totals.T, places, found[["pixels", "area"]].to_numpy())
         return cls(source, legend, pixel_areas, *totals)
 
     def with_classes(self, others: Sequence[str]) -> "Tally":

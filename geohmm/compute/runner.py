@@ -146,7 +146,7 @@ def run(
     """Call `consume(task number, result)` for each task, one call at a time and in any order.
 
     Tasks may refer to keys of `graph`. Work waits for `consume`, so results do not pile up.
-    `batching` and the return value are those of `batches.run_in_batches`, and serve only a cluster.
+    `batching` and the return value are those of `workers.run_in_batches`, and serve only a cluster.
     """
     work = [task if isinstance(task, Task) else Task(None, same, task) for task in tasks]
     with progress_bar(title, len(work)) as bar:

@@ -16,7 +16,7 @@ _EARTH = pyproj.Geod(ellps="WGS84")
 
 
 class CellAreas(NamedTuple):
-    """The pixel areas of a window. Those in `row` between `edges[n]` and the next are `table[rows[row], n]`."""
+    """A window's pixel areas. Those in `row` from `edges[n]` to the next edge are `table[rows[row], n]`."""
 
     table: np.ndarray
     rows: np.ndarray

@@ -72,7 +72,7 @@ class Outlines(NamedTuple):
             yield window, crossing.take((crossing.left < right) & (crossing.right > left))
 
     def spans(self, window: Window, inner_weight: int = 1) -> np.ndarray:
-        """Return rows of (zone, row, start, stop, weight) for the covered pixels, from the window's corner."""
+        """Return rows of (zone, row, start, stop, weight) of covered pixels, from the window's corner."""
         tile, (height, width) = (
             window.grown(1),
             window.shape,

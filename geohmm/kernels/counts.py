@@ -49,7 +49,7 @@ def count_triples(labels: np.ndarray, core: Core, classes: int) -> np.ndarray:
 
 @kernel
 def count_patterns(labels: np.ndarray, core: Core, neighbours: int) -> tuple[np.ndarray, int]:
-    """Return a histogram of neighbourhood patterns, and the number of neighbours that agree with their pixel."""
+    """Return a histogram of neighbourhood patterns, and how many neighbours agree with their pixel."""
     histogram = np.zeros(PATTERNS, np.int64)
     tally = np.zeros(NODATA + 1, np.int64)
     agreeing = uniform = 0

@@ -116,7 +116,7 @@ def roughness(values: np.ndarray, weights: np.ndarray, floor: float, out: np.nda
 
 @helper
 def contrast(values: np.ndarray, y: int, x: int, down: int, across: int, weights: np.ndarray) -> Any:
-    """Return the mean, over the bands that a pixel shares with a neighbour, of weight x squared difference."""
+    """Return the mean weight x squared difference, over the bands that a pixel shares with a neighbour."""
     bands, total = values.shape[1], as_floats(0)
     for band in range(bands):
         step = load(values, (y, band, x)) - load(values, (y + down, band, x + across))

@@ -46,7 +46,7 @@ class Runs(NamedTuple):
 
     @classmethod
     def of(cls, chunk: np.ndarray, window: Window, areas: tuple, left_out: tuple[int, ...]) -> "Runs":
-        """Find the runs of the chunk at `window`, but for the values `left_out`. `areas` is its `CellAreas`."""
+        """Find the runs of the chunk at `window`, but for values `left_out`. `areas` is its `CellAreas`."""
         first, length = runs_in(chunk)
         value = chunk.ravel()[first].astype(np.int64)
         row, start = np.divmod(first.astype(np.int32), chunk.shape[1])
@@ -238,8 +238,8 @@ def absorb_small(
     queued = turn_of(pixels[queue], first_pixel[queue])
     regrown = [(0, 0)][:0]  # a heap of the turns of merged patches that are still small
     taken = 0
-    while taken < len(queue) or regrown:
-        if regrown and (taken == len(queue) or regrown[0][0] < queued[taken]):
+    while taken < len(queue) or len(regrown):
+        if len(regrown) and (taken == len(queue) or regrown[0][0] < queued[taken]):
             turn, patch = heapq.heappop(regrown)
         else:
             turn, patch = queued[taken], queue[taken]
@@ -249,8 +249,9 @@ def absorb_small(
 
         count, at, waits = 0, link[patch], is_cut[patch]
         while at != patch:
-            border, side = divmod(at - heads, 2)
-            if border >= 0 and (other := _root(parent, borders[border, 1 - side])) != patch:
+            border = (at - heads) // 2
+            other = _root(parent, borders[border, (at - heads + 1) % 2]) if border >= 0 else patch
+            if other != patch:
                 around[count, 0], around[count, 1] = other, borders[border, 2]
                 waits |= put_off[other]
                 count += 1

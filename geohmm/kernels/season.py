@@ -1,4 +1,4 @@
-"""Fill a series' gaps onto a calendar, add indices and project, strip by strip in cache."""
+"""Fill a series' gaps onto a calendar, add indices and project, a few pixels at a time."""
 
 from typing import Any, NamedTuple
 

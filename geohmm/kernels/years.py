@@ -156,7 +156,7 @@ def _step_back(
     weight: Any,
     pairs: np.ndarray,
 ) -> None:
-    """Turn the evidence `ahead` of the next year into this year's message `backward`, and count their pairs."""
+    """Turn next year's evidence `ahead` into this year's message `backward`, and count their pairs."""
     classes, total = len(forward), as_floats(0)
     for j in range(classes):
         message = as_floats(0)

@@ -2,7 +2,7 @@
 
 Context is as sure inside a doubtful field as inside a clear one, so a pixel's own evidence counts again.
 If a class lies u below the best one in log posterior, and v below it in the pixel's log-likelihood,
-its probability is in proportion to `exp(-max(u + own_weight x v, u / 100) / temperature)`.
+its probability is in proportion to `exp(-max(u + pixel_weight x v, u / 100) / temperature)`.
 """
 
 import numpy as np
@@ -13,17 +13,17 @@ from geohmm.kernels.emissions import LEAST_GAP, add_pixel_evidence
 TEMPERATURES = 2 ** np.arange(-1, 7.1, 0.25)
 PIXEL_WEIGHTS = (2.0, 4.0, 8.0, 16.0)
 USUAL_PIXEL_WEIGHT = 8.0
-SPREAD = 0.8  # the standard deviation of the priors on log temperature and log own weight
+SPREAD = 0.8  # the standard deviation of the priors on log temperature and log pixel weight
 WRONG_LABELS = 0.01  # the share that losses allow for, so that a few of them cannot decide a fit
 
 
 def with_pixel_evidence(
-    posterior: np.ndarray, scores: np.ndarray, priors: np.ndarray, own_weight: float, temperature: float
+    posterior: np.ndarray, scores: np.ndarray, priors: np.ndarray, pixel_weight: float, temperature: float
 ) -> np.ndarray:
     """Planes in proportion to the calibrated probabilities, from planes of log-likelihoods `scores`."""
     out, log_priors = planes.empty(*scores.shape), np.log(priors).astype(np.float32)
     add_pixel_evidence(
-        posterior, scores, log_priors, np.float32(own_weight), np.float32(1 / temperature), out
+        posterior, scores, log_priors, np.float32(pixel_weight), np.float32(1 / temperature), out
     )
     return out
 
@@ -47,7 +47,7 @@ def losses(
 
 
 def usual_calibration(temperature: float, *, context: bool) -> tuple[float, float]:
-    """Return the temperature and own weight for a method whose posteriors alone usually need
+    """Return the temperature and pixel weight for a method whose posteriors alone usually need
     `temperature`.
     """
     return temperature + USUAL_PIXEL_WEIGHT * context, USUAL_PIXEL_WEIGHT * context
@@ -61,7 +61,7 @@ def fit_calibration(
     fields: float,
     usual: float,
 ) -> tuple[float, float]:
-    """Return the most probable temperature and own weight, for held-out (class, pixel) of so many `fields`.
+    """Return the most probable temperature and pixel weight, for held-out (class, pixel) of so many `fields`.
 
     `scores` are None if the posterior has no context; `usual` is as in `usual_calibration`.
     """

@@ -109,7 +109,7 @@ def read_labelled(
             members[block], values[block] = at[usable], found[block][0][usable]
             have += tally(batch[block] if usable.all() else members[block])
         waiting = [block for block in waiting if block not in batch]
-    # A cluster hands the boxes back as plain tuples.
+    # A cluster hands the windows back as plain tuples.
     windows = {Window(*at): window for _, read_whole in found.values() for at, window in read_whole.items()}
     used = labelled.take(np.concatenate([members[block] for block in values]))
     rows = np.concatenate(list(values.values()))

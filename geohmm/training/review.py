@@ -7,13 +7,13 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
-from dask.array.core import slices_from_chunks
 
 from geohmm.compute.runner import visit_chunks
 from geohmm.files import PathLike
 from geohmm.io.raster.grid import Grid, apply
 from geohmm.io.scene.bands import listed
 from geohmm.io.tables import rename_clashes
+from geohmm.io.zonal import chunk_windows
 from geohmm.training.groups import ranks
 from geohmm.training.held_out import HeldOutFields
 from geohmm.training.pixels import Labelled
@@ -123,7 +123,7 @@ def _scan(probabilities: da.Array, pool: Pool) -> tuple[pd.DataFrame, np.ndarray
     labelled, (_, height, width) = pool.labelled, probabilities.chunksize
     inside = pd.Series(labelled.rows).groupby([labelled.rows // height, labelled.cols // width]).indices
     parts = [labelled.take(inside.get(index, [])) for index in np.ndindex(probabilities.numblocks[1:])]
-    windows = [Window.at(*slices[1:]) for slices in slices_from_chunks(probabilities.chunks)]
+    windows = chunk_windows(probabilities)
     sums, places = np.zeros((len(pool.ground), len(probabilities))), []
 
     def keep(number: int, found: tuple[np.ndarray, np.ndarray]) -> None:

@@ -151,7 +151,7 @@ class Validation:
         )  # they say nothing of classes that were not tested
         # Classes count between their labelled areas and equally, as they may in the map.
         weights = np.sqrt(self.areas[pixels])
-        temperature, own_weight = fit_calibration(
+        temperature, pixel_weight = fit_calibration(
             posterior[:, used[few]],
             scores,
             self.pixels.classes[pixels],
@@ -159,7 +159,7 @@ class Validation:
             fields,
             _usual_temperature(model),
         )
-        return model.replace(temperature=temperature, own_weight=own_weight), confusion.reshape(
+        return model.replace(temperature=temperature, own_weight=pixel_weight), confusion.reshape(
             classes, classes
         )
 
@@ -228,8 +228,8 @@ def _usual_temperature(model: Model) -> float:
 def _uncalibrated(model: Model) -> Model:
     """Without held-out pixels, the calibration that such a method usually needs."""
     context = bool(decoder_of(model).parameters)
-    temperature, own_weight = usual_calibration(_usual_temperature(model), context=context)
-    return model.replace(temperature=temperature, own_weight=own_weight)
+    temperature, pixel_weight = usual_calibration(_usual_temperature(model), context=context)
+    return model.replace(temperature=temperature, own_weight=pixel_weight)
 
 
 def _as_in(fold: Fold, model: Model) -> Model:

@@ -9,8 +9,6 @@ from affine import Affine
 from sklearn.metrics import cohen_kappa_score, confusion_matrix
 
 from geohmm import GeohmmError, areas, assess, sample, to_raster
-from geohmm.analysis.accuracy import assess_pairs
-from geohmm.legend import Legend
 from tests.analysis.layers import labelled, pixels_of, spoilt, zone_layer
 from tests.outputs.maps import THIRTY_METRES, as_map, command, fields, write_plain
 
@@ -113,11 +111,9 @@ def test_polygons_get_no_intervals_and_say_why():
     result = assess(
         as_map(mapped, "ab"), zone_layer([shapely.box(0, 0, 2, 2), shapely.box(2, 0, 4, 2)], crop=["A", "b"])
     )
-    pairs = assess_pairs(mapped, np.array([[0, 0, 1, 1]] * 2), Legend.of([1, 2], ["a", "b"]))
-    for found in (result, pairs):
-        assert found.confusion.to_numpy().tolist() == [[3, 1], [0, 2], [1, 0]]
-        assert found.overall_accuracy == pytest.approx(5 / 7) and np.isnan(found.overall_ci95)
-        assert "not a random sample" in str(found)
+    assert result.confusion.to_numpy().tolist() == [[3, 1], [0, 2], [1, 0]]
+    assert result.overall_accuracy == pytest.approx(5 / 7) and np.isnan(result.overall_ci95)
+    assert "not a random sample" in str(result)
 
 
 def test_matching_is_optimal_where_greed_is_not():

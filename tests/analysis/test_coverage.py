@@ -21,7 +21,7 @@ SHARES = [0.01, 0.05, 0.3, 0.24, 0.4]
 
 def of_one_stratum(yes, count):
     true = (np.arange(count) < yes).astype(int)
-    return Sample(true * 0, np.full(count, 1 / count), true * 0, true, 2).areas()
+    return Sample(["no", "yes"], true * 0, true, np.full(count, 1 / count), true * 0).areas()
 
 
 def test_one_stratum_has_beta_limits_that_cover_any_share():

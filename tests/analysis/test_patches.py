@@ -67,7 +67,7 @@ def test_an_impossible_minimum_is_refused(crs, min_area, message):
 def test_polygons_are_gdals_for_any_blocks(indices, block_shape):
     labels = as_map(indices)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(polygons, "BLOCK_SHAPE", block_shape)
+        patch.setattr(polygons, "CHUNK_SHAPE", block_shape)
         found = polygonize(labels)
     codes = labels.to_numpy()
     traced = rasterio.features.shapes(codes, codes > 0, transform=THIRTY_METRES)

@@ -23,7 +23,7 @@ def seconds(action):
 def read_scene(reader):
     whole = Window.of(reader.shape[1:])
     for box in whole.grid_windows(*reader.block.shape):
-        reader.read(*(box & whole).slices)
+        reader.read(box & whole)
 
 
 def decode(paths):

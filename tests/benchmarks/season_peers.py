@@ -46,10 +46,10 @@ def main(peer, train, output, *images):
     boxes, labels = Window.of(known.shape).cut(512), np.zeros_like(known)
 
     def labelled(box):
-        return filler(reader.read(*box.slices)[:, known[box.slices] > 0]).T
+        return filler(reader.read(box)[:, known[box.slices] > 0]).T
 
     def classify(box):
-        features = filler(reader.read(*box.slices))
+        features = filler(reader.read(box))
         if (seen := np.isfinite(features[0])).any():
             labels[box.slices][seen] = fitted.predict(features[:, seen].T)
 

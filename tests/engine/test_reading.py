@@ -21,7 +21,7 @@ from rasterio.transform import from_origin
 
 from geohmm import open_scene
 from geohmm.compute import runner
-from geohmm.compute.cache import OnDisk, cache
+from geohmm.compute.cache import BlockCache, OnDisk, cache
 from geohmm.compute.workers import split_batches
 from geohmm.io import blocks
 from geohmm.io import source as reading
@@ -337,6 +337,7 @@ def test_the_cache_leaves_half_of_a_small_disk_free(monkeypatch):
         write(block, values, spill)
 
     monkeypatch.setattr("geohmm.compute.cache.MEMORY_BYTES", 0)
+    monkeypatch.setattr(reading, "cache", BlockCache())  # without the files that other tests still hold
     monkeypatch.setattr(OnDisk, "__init__", counting)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: mock.Mock(free=room - sum(written)))
     reader = Counting(noise(bands=2, shape=(1500, 1100)), Window.of((256, 256)), slow=True)

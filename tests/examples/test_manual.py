@@ -63,9 +63,18 @@ def run_command(line, strict):
         words.append("--overwrite")
     done = CliRunner().invoke(main, words, catch_exceptions=False)
     assert done.exit_code == 0, f"{line}\n{done.output}"
+    if "-o" in words:
+        check_output(words, Path(words[words.index("-o") + 1]))
     if not strict and words[0] == "sample":
         Path("points.gpkg").unlink()
         label_points()
+
+
+def check_output(words, path):
+    """Every example writes something, and a trained map shows the farm's fields."""
+    assert path.stat().st_size
+    if words[0] == "segment" and "--train" in words and Path("truth.tif").exists():
+        assert geohmm.assess(path, "truth.tif", match=True).overall_accuracy > 0.7, words
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)

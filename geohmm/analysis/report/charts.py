@@ -45,13 +45,13 @@ def profiles(image: xr.DataArray, codes: np.ndarray, legend: Legend, *, is_serie
     with _figure(svg, (9.2, 0.3 + 1.65 * rows)) as figure:
         columns = -(-len(curves) // rows)
         axes = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
-        for ax, (at, own, low, median, high) in zip(axes.flat, curves, strict=False):
+        for ax, (at, days, low, median, high) in zip(axes.flat, curves, strict=False):
             for _, other, _, middle, _ in curves:
                 ax.plot(other, middle, color="#dde1e6", linewidth=0.7, zorder=0)
             colour, name = legend.colours[at], xml_text(legend.names[at])
-            ax.fill_between(own, low, high, color=colour, alpha=0.35, linewidth=0)
+            ax.fill_between(days, low, high, color=colour, alpha=0.35, linewidth=0)
             ax.plot(
-                own, median, color=mixed(colour, "#000000", 0.25), marker="o", markersize=2.5 * (len(x) < 50)
+                days, median, color=mixed(colour, "#000000", 0.25), marker="o", markersize=2.5 * (len(x) < 50)
             )
             ax.set_title(
                 name if len(name) <= 130 // columns else name[: 130 // columns - 1] + "…", loc="left", size=9

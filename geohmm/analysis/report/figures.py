@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-import dask.array as da
 import numpy as np
 
-from geohmm.compute.runner import each_chunk
+from geohmm.analysis.maps import gather
 from geohmm.io.maps.open import LabelMap, MapSource, count_values
 from geohmm.io.raster.grid import Grid
 from geohmm.legend import Legend, rgb
@@ -26,7 +25,7 @@ class Preview(NamedTuple):
     @classmethod
     def of(cls, source: LabelMap) -> "Preview":
         step = -(-max(source.codes.shape) // PREVIEW_SIDE)
-        codes = _gather(source.codes[::step, ::step])
+        codes = gather(source.codes[::step, ::step], "Drawing")
         return cls(codes, source.key.shown(count_values(codes).keys() - {source.nodata}), step)
 
     def rgba(self, legend: Legend | None = None) -> np.ndarray:
@@ -51,13 +50,6 @@ def plot_map(labels: MapSource, ax: "Axes | None" = None) -> "Axes":
     for text in window.get_texts():
         text.set_parse_math(False)
     return ax
-
-
-def _gather(array: da.Array) -> np.ndarray:
-    values = np.empty(array.shape, array.dtype)
-    # A strided view would keep its whole block alive.
-    each_chunk(array.map_blocks(np.array, dtype=array.dtype), values.__setitem__, "Drawing")
-    return values
 
 
 def _show(ax: "Axes", picture: np.ndarray, grid: Grid, step: int) -> None:

@@ -67,7 +67,7 @@ class Frame:
         return [
             shapely.maximum_inscribed_circle(shapely.union_all(parts), 5).coords[0] if len(parts) else None
             for parts in (
-                own[shapely.area(own) > 0] for own in map(shapely.get_parts, self._placed(polygons))
+                pieces[shapely.area(pieces) > 0] for pieces in map(shapely.get_parts, self._placed(polygons))
             )
         ]
 

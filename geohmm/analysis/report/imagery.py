@@ -67,8 +67,8 @@ class Imagery:
         variables = self.scene["variable"].to_numpy()
         names = []
         for acquisition in self._clearest():
-            own = np.flatnonzero(self.scene["acquisition"] == acquisition)
-            names += self.scene["band"].to_numpy()[own[_view(variables[own].tolist())]].tolist()
+            bands = np.flatnonzero(self.scene["acquisition"] == acquisition)
+            names += self.scene["band"].to_numpy()[bands[_view(variables[bands].tolist())]].tolist()
         values = self._few_bands
         if values is None:
             values = self._thinned(self._with(dict.fromkeys(names)), self.step, np.inf)
@@ -111,26 +111,26 @@ class Imagery:
 
     def _thinned(self, scene: xr.DataArray, step: int, most_values: float) -> xr.DataArray:
         """Physical values (band, y, x) at every `step`th pixel of the map; NaN where there are none."""
-        own, grid = Grid.of(scene), self.grid
-        Alignment.between(own, grid, "the image")
-        if not (own.has_transform and grid.has_transform):
-            own = grid = Grid(grid.shape, None, Affine.scale(2))
-        if (part := footprint(grid, own) & own.extent).is_empty:
+        image, grid = Grid.of(scene), self.grid
+        Alignment.between(image, grid, "the image")
+        if not (image.has_transform and grid.has_transform):
+            image = grid = Grid(grid.shape, None, Affine.scale(2))
+        if (part := footprint(grid, image) & image.extent).is_empty:
             raise GeohmmError("the image does not overlap the map; give the image that was mapped")
-        own_step = max(round(step * np.sqrt(part.size / np.prod(grid.shape))), 1)
+        image_step = max(round(step * np.sqrt(part.size / np.prod(grid.shape))), 1)
         tiles = [tile & part for tile in part.grid_windows(TILE, TILE)]
         ranks = even_ranks(len(tiles), np.zeros(1))[0]
         wanted = max(most_values / (len(scene) * TILE**2), 1)
-        small = _thinned_grid(own.window(part), own_step)
+        small = _thinned_grid(image.window(part), image_step)
         values = np.full((len(scene), *small.shape), np.nan, np.float32)
         coding = coding_of(scene)
 
         chosen = [tile for tile, rank in zip(tiles, ranks, strict=True) if rank < wanted]
         thinned = Source(pixels_of(scene)).map(
-            partial(_every_nth, lattice=(part, own_step)), chosen, title="Drawing"
+            partial(_every_nth, lattice=(part, image_step)), chosen, title="Drawing"
         )
         for tile, stored in zip(chosen, thinned, strict=True):
-            top, left = (-(-span.start // own_step) for span in tile.within(part).slices)
+            top, left = (-(-span.start // image_step) for span in tile.within(part).slices)
             values[:, top : top + stored.shape[1], left : left + stored.shape[2]] = scaled(stored, *coding)
         target = _thinned_grid(grid, step)
         moved, _ = Alignment.between(small, target, "the image").read(

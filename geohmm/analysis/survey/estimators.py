@@ -72,7 +72,8 @@ class Crosstab:
         if best < given + 0.3:
             return ""
         return (
-            f"the reference agrees with {given:.0%} of the map, but with {best:.0%} in another pairing of classes; "
+            f"the reference agrees with {given:.0%} of the map, but with {best:.0%} in another pairing "
+            "of classes; "
             "check --field and the codes, which `assess --match` pairs and `geohmm recode` changes"
         )
 

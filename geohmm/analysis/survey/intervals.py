@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
         return self.high - self.value
 
     def parts(self, name: str) -> dict[str, np.ndarray]:
-        """Return the figure under this `name`, then `ci95`, the interval's longer side, and the other fields."""
+        """Return the figure under this `name`, `ci95` for the interval's longer side, and the rest."""
         value, se, low, high = self
         return {name: value, "ci95": np.maximum(self.below, self.above), "se": se, "low": low, "high": high}
 

@@ -1,4 +1,4 @@
-"""Read what a map shows at reference points, polygons or a raster's pixels, and pair the classes of the two."""
+"""Read what a map shows at reference points, polygons or pixels, and pair the classes of the two."""
 
 import logging
 from dataclasses import dataclass
@@ -64,8 +64,9 @@ class Reference:
         names = list(map(self.key.name_of, others))
         if not self.match and not places:
             raise GeohmmError(
-                f"the reference's classes ({listed(names, 8)}) are not the map's ({listed(legend.names, 8)}); "
-                "check --field, name the map's classes with `geohmm recode`, or pair them with `assess --match`"
+                f"the reference's classes ({listed(names, 8)}) are not the map's "
+                f"({listed(legend.names, 8)}); check --field, name the map's classes with `geohmm recode`, "
+                "or pair them with `assess --match`"
             )
         if not self.match and others:
             log.warning("The map has no class %s; there it counts as wrong.", listed(names, 8))
@@ -199,8 +200,8 @@ def _polygon_rows(source: LabelMap, shapes: np.ndarray, true: pd.Series, name: s
     """Count the very pixels that the polygons would label as training data."""
     codes, classes = pd.factorize(true)
     spans = [
-        [owners, runs["row"], runs["col"], runs["col"] + runs["length"]]
-        for runs, owners in feature_runs(shapes, codes, source.grid, name)
+        [runs["value"], runs["row"], runs["col"], runs["col"] + runs["length"]]
+        for runs in feature_runs(shapes, codes, source.grid, name)
     ]
     outlines = Outlines.of_spans(*np.hstack([np.empty((4, 0), int), *spans]))
     rows = count_values({"value": source.codes}, outlines)

@@ -63,7 +63,7 @@ class PartialSample(UnfitSample):
 
 
 def weigh_sample(reference: Reference, zones: Zones, *, only_zones: bool = False) -> "Survey":
-    """Survey the first ground that the sample covers: the zones with their nodata, the whole map, the zones."""
+    """Survey the first of these that the sample covers: zones with their nodata, the whole map, zones."""
     if not zones:
         return Survey(reference, zones.shapes[:0])
     gaps = reference.rows[reference.rows["value"] == reference.source.nodata]

@@ -292,7 +292,7 @@ def _levels(chunk: np.ndarray, name: str) -> Any:
 
 
 def _zone_numbers(zones: np.ndarray, like: da.Array) -> da.Array:
-    """Return each pixel's zone from 1, or 0. Where zones overlap it is the smallest, which needs points most."""
+    """Return each pixel's zone from 1, or 0. Of zones that overlap, the smallest needs points most."""
     order = np.argsort(-shapely.area(zones), kind="stable")
     numbers = (order + 1).astype(np.min_scalar_type(len(zones)))
     parts = [(*part, numbers) for part in Outlines.of(zones[order]).split(like)]
@@ -345,7 +345,7 @@ def _draw(
 
 
 def _locate(chunk: np.ndarray, wanted: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """Find the row and column of each wanted pixel, which has a `rank` among the chunk's pixels of its group."""
+    """Find the row and column of each wanted pixel, by its `rank` in its group within the chunk."""
     table, indices = combinations(chunk)
     group = pd.MultiIndex.from_arrays(table.T).get_indexer(pd.MultiIndex.from_frame(wanted[keys]))
     starts, lengths = runs_in(indices)
@@ -378,7 +378,7 @@ def _as_layer(source: LabelMap, drawn: pd.DataFrame, unit: float) -> "gpd.GeoDat
 
 
 def _form(legend: Legend) -> LayerStyle:
-    """Style the layer for labelling. Points are white until then, and "other" is a class that the map lacks."""
+    """Style the layer for labelling. Unlabelled points are white, and "other" is a class the map lacks."""
     stored = shown = legend.names
     if len(set(shown)) < len(legend):  # only their values tell such classes apart
         stored = tuple(map(str, legend.values))

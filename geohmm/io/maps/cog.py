@@ -7,7 +7,6 @@ the blocks are laid out here.
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from itertools import chain, product
 from pathlib import Path
 from struct import Struct
@@ -34,6 +33,7 @@ CLASSIC_BYTES = 2**32 - 2**24  # of blocks, past which a file is a BigTIFF
 # A block's level, row and column. Level 0 is the image, 1 the overview of half its size, and so on.
 BlockIndex = tuple[int, int, int]
 Span = tuple[int, int]  # a block's offset and size in the draft, where blocks lie as they came
+Blocks = Iterator[tuple[BlockIndex, bytes]]
 
 _SUBFILE, _WIDTH, _HEIGHT, _OFFSETS, _SIZES = 254, 256, 257, 324, 325
 # The tags that say how pixels are stored; an overview has no others.
@@ -57,25 +57,20 @@ class CogDraft:
     """
 
     def __init__(self, values: da.Array, nodata: float | None, path: Path) -> None:
-        self.dtype, self.nodata = values.dtype, nodata
-        self.path, self.file = path, path.with_name("draft.tmp")
-        self.shapes = [np.array(values.shape[-2:])]  # of each level, down to one that is a single block
-        while self.shapes[-1].max() > BLOCK:
-            self.shapes.append((self.shapes[-1] + 1) // 2)
+        self.dtype, self.nodata, self.path = values.dtype, nodata, path
+        self.pyramid = _Pyramid(values.shape[-2:], nodata or 0)
         self.counts: Counter[int] = Counter()
         self.spans: dict[BlockIndex, Span] = {}
-        rest = _Pyramid(self.shapes, nodata or 0)  # for the blocks that lie over several chunks
+        self.file = path.with_name("draft.tmp")
         with self.file.open("wb") as file:
 
-            def append(_number: int, part: _Pyramid) -> None:
-                self.counts.update(part.counts)
-                for index, half in part.halves.items():
-                    rest.add_half(index, half)
-                for index, block in (part.blocks | rest.blocks).items():
+            def append(_number: int, compressed: Any) -> None:
+                blocks, halves, counts = compressed
+                for index, block in chain(blocks, *map(self.pyramid.add_half, halves, halves.values())):
                     self.spans[index] = file.tell(), file.write(block)
-                rest.blocks.clear()
+                self.counts.update(counts)
 
-            write_chunks(values, _Pyramid.of_chunk, append, self.shapes, rest.fill)
+            write_chunks(values, _compress_chunk, append, values.shape[-2:], nodata or 0)
 
     def finish(
         self,
@@ -92,7 +87,7 @@ class CogDraft:
                 plain, "w", "GTiff", count=len(band_names), dtype=self.dtype, nodata=self.nodata,
                 tiled=True, blockxsize=BLOCK, blockysize=BLOCK, interleave="pixel", endianness="little",
                 compress="deflate", predictor=3 if is_float else 1, sparse_ok=True,
-                bigtiff=self.file.stat().st_size > CLASSIC_BYTES, **grid.profile,
+                bigtiff=("no", "yes")[self.file.stat().st_size > CLASSIC_BYTES], **grid.profile,
             ) as empty:  # fmt: skip
                 empty.descriptions = band_names
                 empty.update_tags(**tags)
@@ -101,10 +96,10 @@ class CogDraft:
             with rasterio.open(plain) as written:  # GDAL only logs a write that fails as a file closes
                 if tags.keys() - written.tags():
                     raise OSError("the file was cut short")
-        levels: list[list[Span]] = [[] for _ in self.shapes]
+        levels: list[list[Span]] = [[] for _ in self.pyramid.shapes]
         for (level, _, _), span in sorted(self.spans.items()):
             levels[level].append(span)
-        plain.write_bytes(_header(plain.read_bytes(), self.shapes, levels))
+        plain.write_bytes(_header(plain.read_bytes(), self.pyramid.shapes, levels))
         with self.file.open("rb") as draft, plain.open("ab") as file:
             for offset, size in chain(*reversed(levels)):
                 draft.seek(offset)
@@ -117,18 +112,20 @@ class CogDraft:
 def write_chunks(
     values: da.Array, compress: Callable[..., Any], consume: Callable[[int, Any], None], *arguments: Any
 ) -> None:
-    """Call `compress(chunk, its window, *arguments)` in tasks, and `consume(number, its result)` here.
+    """Call `compress(chunk, its window, *arguments)` in tasks, and `consume(number, its result)` here."""
+    values = in_whole_blocks(values)
+    calls = [(Window.at(*slices[-2:]), *arguments) for slices in slices_from_chunks(values.chunks)]
+    visit_chunks(values, compress, calls, consume, "Writing")
 
-    Each chunk holds all bands and splits no block, so that a block is written once.
-    """
+
+def in_whole_blocks(values: da.Array) -> da.Array:
+    """Return `values` in chunks that hold all bands and split no block, so that each is written once."""
     chunks = dict.fromkeys(range(values.ndim - 2), -1)
     for axis in -2, -1:
         sizes = values.chunks[axis]
         if 0 in sizes or any(size % BLOCK for size in sizes[:-1]):
             chunks[axis] = max(1, round(max(sizes) / BLOCK)) * BLOCK
-    values = recut(values, chunks)
-    calls = [(Window.at(*slices[-2:]), *arguments) for slices in slices_from_chunks(values.chunks)]
-    visit_chunks(values, compress, calls, consume, "Writing")
+    return recut(values, chunks)
 
 
 def padded_blocks(chunk: np.ndarray, window: Window, fill: float) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -140,35 +137,33 @@ def padded_blocks(chunk: np.ndarray, window: Window, fill: float) -> Iterator[tu
         yield part.top // BLOCK, part.left // BLOCK, block
 
 
-@dataclass
+def _compress_chunk(
+    chunk: np.ndarray, window: Window, shape: tuple[int, ...], fill: float
+) -> tuple[list[tuple[BlockIndex, bytes]], dict[BlockIndex, np.ndarray], dict[int, int]]:
+    """Return the blocks that a chunk completes, the halves that wait for other chunks, and its counts."""
+    pyramid, parts = _Pyramid(shape, fill), padded_blocks(chunk, window, fill)
+    blocks = [done for row, col, block in parts for done in pyramid.add((0, row, col), block)]
+    return blocks, pyramid.halves, {} if chunk.dtype.kind == "f" else count_values(chunk)
+
+
 class _Pyramid:
     """Compresses a raster's blocks in any order, and each block of an overview once its parts have come."""
 
-    shapes: list[np.ndarray]
-    fill: float
-    blocks: dict[BlockIndex, bytes] = field(default_factory=dict)  # as they lie in the file
-    halves: dict[BlockIndex, np.ndarray] = field(default_factory=dict)  # that wait for their neighbours
-    counts: dict[int, int] | None = None  # of a chunk of labels
+    def __init__(self, shape: tuple[int, ...], fill: float) -> None:
+        self.fill, self.shapes = fill, [np.array(shape)]  # of each level, down to a single block
+        while self.shapes[-1].max() > BLOCK:
+            self.shapes.append((self.shapes[-1] + 1) // 2)
+        self.halves: dict[BlockIndex, np.ndarray] = {}  # blocks at half their size, whose neighbours are due
 
-    @classmethod
-    def of_chunk(cls, chunk: np.ndarray, window: Window, shapes: list[np.ndarray], fill: float) -> "_Pyramid":
-        """Compress all the blocks that one chunk completes."""
-        pyramid = cls(shapes, fill)
-        for row, col, block in padded_blocks(chunk, window, fill):
-            pyramid.add((0, row, col), block)
-        if chunk.dtype.kind != "f":
-            pyramid.counts = count_values(chunk)
-        return pyramid
-
-    def add(self, index: BlockIndex, block: np.ndarray) -> None:
-        """Compress a block, between the leader and the trailer that the ghost area promises."""
+    def add(self, index: BlockIndex, block: np.ndarray) -> Blocks:
+        """Yield a block as it lies in the file, and then each one above it that it completes."""
         data = isal_zlib.compress(_stored(block), 1)
-        self.blocks[index] = b"".join([len(data).to_bytes(4, "little"), data, data[-4:]])
+        yield index, b"".join([len(data).to_bytes(4, "little"), data, data[-4:]])  # see the ghost area
         if index[0] + 1 < len(self.shapes):
-            self.add_half(index, _halved(block))
+            yield from self.add_half(index, _halved(block))
 
-    def add_half(self, index: BlockIndex, half: np.ndarray) -> None:
-        """Take a block at half its size, and compress the one above it if this is its last part."""
+    def add_half(self, index: BlockIndex, half: np.ndarray) -> Blocks:
+        """Take a block at half its size, and yield the blocks of overviews that it completes."""
         self.halves[index] = half
         level, row, col = index
         rows, cols = self.shapes[level] / BLOCK
@@ -178,7 +173,7 @@ class _Pyramid:
             above = np.full((len(half), 2, BLOCK // 2, 2, BLOCK // 2), self.fill, half.dtype)
             for _, down, across in parts:
                 above[:, down % 2, :, across % 2] = self.halves.pop((level, down, across))
-            self.add((level + 1, row // 2, col // 2), above.reshape(-1, BLOCK, BLOCK))
+            yield from self.add((level + 1, row // 2, col // 2), above.reshape(-1, BLOCK, BLOCK))
 
 
 def _halved(block: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ class SubClasses(NamedTuple):
 
 
 def sub_classes(rows: np.ndarray, weights: np.ndarray, target: np.ndarray) -> SubClasses | None:
-    """Return the widest is split for as long as that pays; None if it never does.
+    """Split the widest sub-class for as long as that pays. Return None if it never does.
 
     `weights` (pixel,) sum to 1. Covariances are shrunk towards `target`, which counts as a pixel a band.
     """

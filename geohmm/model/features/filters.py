@@ -94,7 +94,5 @@ def neighbour_steps(
     pixels = values[top:bottom:every, :, left:right]
     above = values[top - 1 : bottom - 1 : every, :, left:right]
     beside = values[top:bottom:every, :, left - 1 : right - 1]
-    squares = np.minimum(
-        np.concatenate([pixels - above, pixels - beside]) ** 2, 25
-    )  # outliers pixels count little
+    squares = np.minimum(np.concatenate([pixels - above, pixels - beside]) ** 2, 25)  # outliers count little
     return np.isfinite(squares).sum((0, 2)), np.fmax(squares, 0).sum((0, 2), float)
