@@ -7,6 +7,7 @@ the blocks are laid out here.
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import chain, product
 from pathlib import Path
 from struct import Struct
@@ -33,7 +34,6 @@ CLASSIC_BYTES = 2**32 - 2**24  # of blocks, past which a file is a BigTIFF
 # A block's level, row and column. Level 0 is the image, 1 the overview of half its size, and so on.
 BlockIndex = tuple[int, int, int]
 Span = tuple[int, int]  # a block's offset and size in the draft, where blocks lie as they came
-Blocks = Iterator[tuple[BlockIndex, bytes]]
 
 _SUBFILE, _WIDTH, _HEIGHT, _OFFSETS, _SIZES = 254, 256, 257, 324, 325
 # The tags that say how pixels are stored; an overview has no others.
@@ -57,20 +57,25 @@ class CogDraft:
     """
 
     def __init__(self, values: da.Array, nodata: float | None, path: Path) -> None:
-        self.dtype, self.nodata, self.path = values.dtype, nodata, path
-        self.pyramid = _Pyramid(values.shape[-2:], nodata or 0)
+        self.dtype, self.nodata = values.dtype, nodata
+        self.path, self.file = path, path.with_name("draft.tmp")
+        self.shapes = [np.array(values.shape[-2:])]  # of each level, down to one that is a single block
+        while self.shapes[-1].max() > BLOCK:
+            self.shapes.append((self.shapes[-1] + 1) // 2)
         self.counts: Counter[int] = Counter()
         self.spans: dict[BlockIndex, Span] = {}
-        self.file = path.with_name("draft.tmp")
+        rest = _Pyramid(self.shapes, nodata or 0)  # for the blocks that lie over several chunks
         with self.file.open("wb") as file:
 
-            def append(_number: int, compressed: Any) -> None:
-                blocks, halves, counts = compressed
-                for index, block in chain(blocks, *map(self.pyramid.add_half, halves, halves.values())):
+            def append(_number: int, part: _Pyramid) -> None:
+                self.counts.update(part.counts)
+                for index, half in part.halves.items():
+                    rest.add_half(index, half)
+                for index, block in (part.blocks | rest.blocks).items():
                     self.spans[index] = file.tell(), file.write(block)
-                self.counts.update(counts)
+                rest.blocks.clear()
 
-            write_chunks(values, _compress_chunk, append, values.shape[-2:], nodata or 0)
+            write_chunks(values, _Pyramid.of_chunk, append, self.shapes, rest.fill)
 
     def finish(
         self,
@@ -96,10 +101,10 @@ class CogDraft:
             with rasterio.open(plain) as written:  # GDAL only logs a write that fails as a file closes
                 if tags.keys() - written.tags():
                     raise OSError("the file was cut short")
-        levels: list[list[Span]] = [[] for _ in self.pyramid.shapes]
+        levels: list[list[Span]] = [[] for _ in self.shapes]
         for (level, _, _), span in sorted(self.spans.items()):
             levels[level].append(span)
-        plain.write_bytes(_header(plain.read_bytes(), self.pyramid.shapes, levels))
+        plain.write_bytes(_header(plain.read_bytes(), self.shapes, levels))
         with self.file.open("rb") as draft, plain.open("ab") as file:
             for offset, size in chain(*reversed(levels)):
                 draft.seek(offset)
@@ -137,43 +142,49 @@ def padded_blocks(chunk: np.ndarray, window: Window, fill: float) -> Iterator[tu
         yield part.top // BLOCK, part.left // BLOCK, block
 
 
-def _compress_chunk(
-    chunk: np.ndarray, window: Window, shape: tuple[int, ...], fill: float
-) -> tuple[list[tuple[BlockIndex, bytes]], dict[BlockIndex, np.ndarray], dict[int, int]]:
-    """Return the blocks that a chunk completes, the halves that wait for other chunks, and its counts."""
-    pyramid, parts = _Pyramid(shape, fill), padded_blocks(chunk, window, fill)
-    blocks = [done for row, col, block in parts for done in pyramid.add((0, row, col), block)]
-    return blocks, pyramid.halves, {} if chunk.dtype.kind == "f" else count_values(chunk)
-
-
+@dataclass
 class _Pyramid:
     """Compresses a raster's blocks in any order, and each block of an overview once its parts have come."""
 
-    def __init__(self, shape: tuple[int, ...], fill: float) -> None:
-        self.fill, self.shapes = fill, [np.array(shape)]  # of each level, down to a single block
-        while self.shapes[-1].max() > BLOCK:
-            self.shapes.append((self.shapes[-1] + 1) // 2)
-        self.halves: dict[BlockIndex, np.ndarray] = {}  # blocks at half their size, whose neighbours are due
+    shapes: list[np.ndarray]
+    fill: float
+    blocks: dict[BlockIndex, bytes] = field(default_factory=dict)  # as they lie in the file
+    halves: dict[BlockIndex, np.ndarray] = field(default_factory=dict)  # that wait for their neighbours
+    counts: dict[int, int] | None = None  # of a chunk of labels
 
-    def add(self, index: BlockIndex, block: np.ndarray) -> Blocks:
-        """Yield a block as it lies in the file, and then each one above it that it completes."""
+    @classmethod
+    def of_chunk(cls, chunk: np.ndarray, window: Window, shapes: list[np.ndarray], fill: float) -> "_Pyramid":
+        """Compress all the blocks that one chunk completes."""
+        pyramid = cls(shapes, fill)
+        for row, col, block in padded_blocks(chunk, window, fill):
+            pyramid.add((0, row, col), block)
+        if chunk.dtype.kind != "f":
+            pyramid.counts = count_values(chunk)
+        return pyramid
+
+    def add(self, index: BlockIndex, block: np.ndarray) -> None:
+        """Compress a block, between the leader and the trailer that the ghost area promises."""
         data = isal_zlib.compress(_stored(block), 1)
-        yield index, b"".join([len(data).to_bytes(4, "little"), data, data[-4:]])  # see the ghost area
+        self.blocks[index] = b"".join([len(data).to_bytes(4, "little"), data, data[-4:]])
         if index[0] + 1 < len(self.shapes):
-            yield from self.add_half(index, _halved(block))
+            block = _halved(block)  # so that no whole block waits for the levels above it
+            self.add_half(index, block)
 
-    def add_half(self, index: BlockIndex, half: np.ndarray) -> Blocks:
-        """Take a block at half its size, and yield the blocks of overviews that it completes."""
+    def add_half(self, index: BlockIndex, half: np.ndarray) -> None:
+        """Take a block at half its size, and compress the one above it if this is its last part."""
         self.halves[index] = half
         level, row, col = index
         rows, cols = self.shapes[level] / BLOCK
         neighbours = product({row, row ^ 1}, {col, col ^ 1})
         parts = [(level, down, across) for down, across in neighbours if down < rows and across < cols]
         if self.halves.keys() >= set(parts):
-            above = np.full((len(half), 2, BLOCK // 2, 2, BLOCK // 2), self.fill, half.dtype)
-            for _, down, across in parts:
-                above[:, down % 2, :, across % 2] = self.halves.pop((level, down, across))
-            yield from self.add((level + 1, row // 2, col // 2), above.reshape(-1, BLOCK, BLOCK))
+            self.add((level + 1, row // 2, col // 2), self._join(parts, half))
+
+    def _join(self, parts: list[BlockIndex], like: np.ndarray) -> np.ndarray:
+        above = np.full((len(like), 2, BLOCK // 2, 2, BLOCK // 2), self.fill, like.dtype)
+        for level, down, across in parts:
+            above[:, down % 2, :, across % 2] = self.halves.pop((level, down, across))
+        return above.reshape(-1, BLOCK, BLOCK)
 
 
 def _halved(block: np.ndarray) -> np.ndarray:
