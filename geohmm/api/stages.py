@@ -37,6 +37,7 @@ from geohmm.transfer.bands import open_for
 from geohmm.transfer.novelty import describe_domain, reject_unknown, report_unknown
 from geohmm.transfer.saved import transfer_model
 
+log = logging.getLogger("geohmm")
 tables = logging.getLogger("geohmm.tables")
 
 
@@ -130,7 +131,7 @@ def map_scene(
         model = model.replace(priors=model.priors[order.argsort()])
     loop, fields, radius, holdout = make_loop(planes, model, fitting), None, None, None
     if trainer:
-        model, training = trainer.validate(model, loop, planes.windows, choose_priors=source.priors is None)
+        model, training = trainer.validate(model, loop, planes, choose_priors=source.priors is None)
         fields, radius, trainer = trainer.scene_fields(), trainer.radius(), None  # the passes need its memory
         if fitting.fit_on == "all":
             model = model.replace(context={})
@@ -138,7 +139,6 @@ def map_scene(
         tables.info("%s", format_training_table(training))
     if pool and fields:
         review.name_suspects(pool, fields)
-    radiometry = not saved and model.emission.describes_classes and scene.radiometry
     if planes is not scene:
         scene.forget_windows()
     kept = 1 + len(legend) if output.probabilities else int(bool(output.confidence or output.reject))
@@ -154,10 +154,12 @@ def map_scene(
         planes=kept,
     )
     model, indices = outcome.model, outcome.labels(output.reject)
-    if radiometry:
-        model = describe_domain(model, planes, radius, radiometry, tuple(array.attrs.get("ground", ())))
+    if not saved and model.emission.describes_classes:
+        model = describe_domain(model, scene, planes, radius, tuple(array.attrs.get("ground", ())))
         if pool:
             report_unknown(model.familiar.unknown)
+    if model.features.is_season and (lacking := 1 - loop.history[-1]["pixels"] / scene.grid.extent.size):
+        log.info("%.1f%% of the scene has no clear date to go by, and is nodata.", 100 * lacking)
     if output.reject_unknown:
         indices = reject_unknown(indices, model, planes, outcome.step.layout)
     record = {

@@ -15,10 +15,8 @@ from geohmm.io.reader import Mapped, Pixels
 from geohmm.io.scene.open import pixels_of
 from geohmm.io.source import Source
 from geohmm.model.bands import Bands, Storage, calendar_of, is_season, with_dates_by_gaps
-from geohmm.model.domain import band_groups, clear_pixels
 from geohmm.model.features.features import Features
 from geohmm.model.features.season import Projector
-from geohmm.model.radiometry import Radiometry
 from geohmm.model.spectra import Spectra
 
 SAMPLE_PIXELS, SAMPLE_VALUES = 50_000, 2_000_000
@@ -71,20 +69,13 @@ class Scene:
         """The bands that a model of this scene has: for a season, its dates thinned evenly."""
         return calendar_of(self.bands) if is_season(self.bands) else self.bands
 
-    @cached_property
-    def radiometry(self) -> tuple[Radiometry | None, ...]:
-        """The spectra of each group of bands."""
-        groups = (clear_pixels(self.sample, group) for group in band_groups(self.calendar, self.bands))
-        return tuple(None if pixels is None else Radiometry.fit(pixels) for pixels in groups)
-
     def spectra(self, features: Features) -> Spectra:
         """Return the windows as a model with these features sees them."""
         return features.spectra(self.windows.values, self.storage)
 
     def forget_windows(self) -> None:
         """Free a season's stored windows, which take as much memory as the passes over its planes."""
-        for name in "windows", "sample":
-            self.__dict__.pop(name, None)
+        self.__dict__.pop("windows", None)
 
     def map_pixels(
         self,

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple, force_setattr, replace
 
 from geohmm.errors import GeohmmError
-from geohmm.kernels.season import NEAR
+from geohmm.io.scene.names import is_radar
+
+UNDATED_STEP = 16  # days that are taken to lie between undated images
 
 
 class Storage(NamedTuple):
@@ -37,6 +39,11 @@ class Bands(Struct, frozen=True, forbid_unknown_fields=True):
     variables: tuple[str, ...]
     acquisitions: tuple[int, ...]  # from 1 in order of time; 0 for a timeless layer
     times: tuple[date | None, ...]
+    sensors: tuple[str, ...] = ()  # a sensor's variables have their gaps together
+
+    def __post_init__(self) -> None:
+        if not self.sensors:
+            force_setattr(self, "sensors", tuple(("optical", "radar")[is_radar(v)] for v in self.variables))
 
     @classmethod
     def plain(cls, names: Sequence[str]) -> "Bands":
@@ -66,9 +73,9 @@ class Bands(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def days(self) -> np.ndarray:
-        """Each band's day since the first date; without dates, the number of its acquisition."""
+        """Each band's day since the first date; undated images are taken to be evenly spaced."""
         if not self.is_dated:
-            return np.array(self.acquisitions, float)
+            return np.array(self.acquisitions, float) * UNDATED_STEP
         first = self.dates[0]
         return np.array([(time - first).days if time else 0 for time in self.times], float)
 
@@ -93,16 +100,26 @@ class Bands(Struct, frozen=True, forbid_unknown_fields=True):
                 found.setdefault(number, {})[variable] = band
         return [found[number] for number in sorted(found)]
 
+    @property
+    def image_numbers(self) -> np.ndarray:
+        """For each band, a number that those of one sensor and acquisition share."""
+        sensors, numbers = np.unique(self.sensors, return_inverse=True)
+        return np.array(self.acquisitions) * len(sensors) + numbers
+
+    def smoothing(self, days: float) -> np.ndarray:
+        """Return a matrix (band, band) whose columns are Gaussian means over the dates of one variable."""
+        near = np.exp(-0.5 * (abs(np.subtract.outer(self.days, self.days)) / days).clip(max=8) ** 2)
+        near *= np.equal.outer(self.variables, self.variables)
+        return near / near.sum(0)
+
     def is_sound(self) -> bool:
         return {len(column) for column in astuple(self)} == {len(self)} and any(self.acquisitions)
 
 
 FEW_DATES = 4  # up to here, gaps have so few patterns that densities marginalise them out exactly
 FEW_BANDS = 8
-MOST_DATES = 36
+MOST_DATES = 80
 SAME_DATE = 16  # days between two images that still stand for one date: one revisit of Landsat
-END_MARGIN = 10  # days that a series may be held level past its first or last date
-MOST_UNCOVERED = 0.2  # of a calendar's span
 
 
 def is_season(bands: Bands) -> bool:
@@ -144,74 +161,48 @@ def with_dates_by_gaps(bands: Bands, sample: np.ndarray) -> Bands:
     return replace(bands, variables=(*variables,), acquisitions=(*acquisitions,), times=(None,) * len(bands))
 
 
-def onto_calendar(calendar: Bands, observed: Bands, source: str = "the scene") -> tuple[np.ndarray, Bands]:
-    """Return the dated bands that serve a dated calendar, and those bands with dates in the calendar's year.
-
-    A season takes every date near its span. Otherwise each band of the calendar takes its nearest.
-    """
+def into_year_of(calendar: Bands, observed: Bands, source: str = "the scene") -> Bands:
+    """Move dated bands by the whole years that bring most of a calendar's dates near one of theirs."""
     first, last = (observed.dates[end].year - calendar.dates[-1 - end].year for end in (0, -1))
-    serving = _covering if is_season(calendar) else _nearest
-    found = []
-    for years in range(first - 1, last + 2):
-        moved = observed.moved(-round(365.25 * years))
-        if (chosen := serving(calendar, moved)) is not None:
-            found.append((chosen, moved.take(chosen)))
-    if not found:
+    moved = [observed.moved(-round(365.25 * years)) for years in range(first - 1, last + 2)]
+    near = np.array([(days_apart(calendar, one).min(1) <= SAME_DATE).sum() for one in moved])
+    if not near.any():
+        raise other_months(calendar, observed, source)
+    if (2 * near > near.max()).sum() > 1:
         raise GeohmmError(
-            f"the classes need images {_described(calendar.dates, '%d %B')} of any year, and {source} has "
-            f"clear ones {_described(observed.dates, '%d %B %Y')}; give images that cover those months, "
-            "or train on these"
+            f"{source} covers those months in several years; choose one with --season START/END"
         )
-    if len(found) > 1:
-        raise GeohmmError(
-            f"{source} covers the model's months in {len(found)} years; choose one with --season START/END"
-        )
-    return found[0]
+    return moved[near.argmax()]
+
+
+def days_apart(one: Bands, other: Bands) -> np.ndarray:
+    """Return the days between bands (one, other); infinite unless both are the same dated variable."""
+    days = [np.array([time.toordinal() if time else np.nan for time in each.times]) for each in (one, other)]
+    gaps = np.abs(np.subtract.outer(*days))
+    return np.where(np.equal.outer(one.variables, other.variables) & (gaps >= 0), gaps, np.inf)
+
+
+def other_months(calendar: Bands, observed: Bands, source: str = "the scene") -> GeohmmError:
+    return GeohmmError(
+        f"the classes need images {_described(calendar.dates, '%d %B')} of any year, and {source} has "
+        f"clear ones {_described(observed.dates, '%d %B %Y')}; give images that cover those months, "
+        "or train on these"
+    )
 
 
 def _described(dates: list[date], form: str) -> str:
-    if len(dates) <= FEW_DATES:
-        return "on or near " + ", ".join(f"{day:{form}}".lstrip("0") for day in dates)
-    gaps = np.diff([day.toordinal() for day in dates])
-    hole = f", with none for {gaps.max()} days" * bool(gaps.max() > 2 * NEAR)
-    return "from " + " to ".join(f"{day:{form}}".lstrip("0") for day in (dates[0], dates[-1])) + hole
+    days = [f"{day:{form}}".lstrip("0") for day in dates]
+    return "on or near " + ", ".join(days) if len(days) <= FEW_DATES else f"from {days[0]} to {days[-1]}"
 
 
-def _ordinals(bands: Bands) -> np.ndarray:
-    return np.array([time.toordinal() if time else 0 for time in bands.times])
-
-
-def _covering(calendar: Bands, observed: Bands) -> np.ndarray | None:
-    """Return the bands that cover a calendar, or None.
-
-    A day is uncovered if it lies past the series' ends, or much further from a date than in training."""
-    wanted, have, offered = _ordinals(calendar), _ordinals(observed), observed.series()
-    kept: list[int] = []
-    for variable, bands in calendar.series().items():
-        found, days = offered.get(variable, np.zeros(0, int)), wanted[bands]
-        if not calendar.timeless[bands[0]]:
-            found = found[(have[found] >= days[0] - NEAR) & (have[found] <= days[-1] + NEAR)]
-        if not len(found):
-            return None
-        if len(bands) > 1:
-            span = np.arange(days[0], days[-1] + 1)
-            now, then = (np.abs(span[:, None] - each).min(1) for each in (have[found], days))
-            outside = (span < have[found[0]] - END_MARGIN) | (span > have[found[-1]] + END_MARGIN)
-            if np.mean(outside | (now > then + NEAR / 2 + END_MARGIN)) > MOST_UNCOVERED:
-                return None
-        elif days[0] and np.abs(have[found] - days[0]).min() > NEAR:
-            return None
-        kept.extend(found)
-    return np.sort(kept)
-
-
-def _nearest(calendar: Bands, observed: Bands) -> np.ndarray | None:
-    """Pair bands with a calendar. The closest pairs go first, and no band serves twice."""
-    gaps = np.abs(_ordinals(calendar)[:, None] - _ordinals(observed))
-    close = (np.array(calendar.variables)[:, None] == np.array(observed.variables)) & (gaps <= SAME_DATE)
-    chosen, taken = np.full(len(calendar), -1), set()
+def nearest_bands(calendar: Bands, observed: Bands) -> np.ndarray:
+    """Return a band for each of a few dates' bands. The closest pairs go first, and no band serves twice."""
+    gaps = days_apart(calendar, into_year_of(calendar, observed))
+    gaps[np.equal.outer(calendar.variables, observed.variables) & calendar.timeless[:, None]] = 0
+    close, chosen = gaps <= SAME_DATE, np.full(len(calendar), -1)
     for band, other in np.argwhere(close)[np.argsort(gaps[close], kind="stable")]:
-        if chosen[band] < 0 and other not in taken:
+        if chosen[band] < 0 and other not in chosen:
             chosen[band] = other
-            taken.add(other)
-    return chosen if chosen.min() >= 0 else None
+    if chosen.min() < 0:
+        raise other_months(calendar, observed)
+    return chosen

@@ -5,7 +5,10 @@ If a class lies u below the best one in log posterior, and v below it in the pix
 its probability is in proportion to `exp(-max(u + pixel_weight x v, u / 100) / temperature)`.
 """
 
+from typing import Annotated, Any
+
 import numpy as np
+from msgspec import Meta, Struct
 
 from geohmm.kernels import planes
 from geohmm.kernels.emissions import LEAST_GAP, add_pixel_evidence
@@ -15,6 +18,29 @@ PIXEL_WEIGHTS = (2.0, 4.0, 8.0, 16.0)
 USUAL_PIXEL_WEIGHT = 8.0
 SPREAD = 0.8  # the standard deviation of the priors on log temperature and log pixel weight
 WRONG_LABELS = 0.01  # the share that losses allow for, so that a few of them cannot decide a fit
+
+
+LABELS_WEIGHT = 0.6  # of the labels' class shares against the scene's, which a model knows only roughly
+SHARE_ROUNDS = 15
+
+
+class ClassShares(Struct, forbid_unknown_fields=True):
+    """The classes' shares of the labels, and the temperature that turns scores into log-likelihoods."""
+
+    labelled: np.ndarray
+    temperature: Annotated[float, Meta(gt=0, le=16)]
+
+    def priors(self, scores: np.ndarray) -> np.ndarray:
+        """Estimate a scene's class shares from its `scores` (class, pixel), and return them as priors.
+
+        This is the EM of Saerens, Latinne and Decaestecker (2002), with a Dirichlet prior on the labels'
+        shares.
+        """
+        likelihoods, shares = softmax(scores / self.temperature), self.labelled
+        for _ in range(SHARE_ROUNDS * bool(scores.size)):
+            mapped = shares * np.mean(likelihoods / (shares @ likelihoods), 1)
+            shares = mapped + LABELS_WEIGHT * (self.labelled - mapped)
+        return shares**self.temperature / np.sum(shares**self.temperature)
 
 
 def with_pixel_evidence(
@@ -35,13 +61,13 @@ def softmax(scores: np.ndarray) -> np.ndarray:
 
 
 def losses(
-    scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, temperatures: np.ndarray
+    scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, temperatures: np.ndarray, bias: Any = 0
 ) -> np.ndarray:
-    """At each temperature, the mean -log probability of the true class, for scores (class, pixel)."""
-    tempered = (softmax(scores / heat)[truth, np.arange(len(truth))] for heat in temperatures.tolist())
-    floor = WRONG_LABELS / len(scores)
+    """Return each pixel's share of the mean -log probability of the true class, at each temperature."""
+    tempered = [softmax(scores / heat + bias)[truth, np.arange(len(truth))] for heat in temperatures.tolist()]
     return (
-        np.array([-weights @ np.log((1 - WRONG_LABELS) * chance + floor) for chance in tempered])
+        -np.log((1 - WRONG_LABELS) * np.array(tempered) + WRONG_LABELS / len(scores))
+        * weights
         / weights.sum()
     )
 
@@ -75,6 +101,6 @@ def fit_calibration(
         surprise = (
             np.log(TEMPERATURES / (usual + weight)) ** 2 + np.log(weight / USUAL_PIXEL_WEIGHT or 1) ** 2
         )
-        costs = fields * losses(logs, truth, weights, TEMPERATURES) + surprise / SPREAD**2 / 2
+        costs = fields * losses(logs, truth, weights, TEMPERATURES).sum(1) + surprise / SPREAD**2 / 2
         found.append((costs.min(), float(TEMPERATURES[costs.argmin()]), weight))
     return min(found)[1:]

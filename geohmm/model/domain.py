@@ -6,10 +6,8 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from geohmm.kernels.emissions import elliptical
-from geohmm.model.bands import Bands, is_season
 from geohmm.model.emissions.emission import Density, room_for_scores
 from geohmm.model.features.filters import window_means
-from geohmm.model.radiometry import FEWEST_PIXELS, MOST_BANDS, PIXELS, Radiometry
 from geohmm.model.spectra import Spectra
 
 REACH = 2  # a pixel is unknown if most of its 5 x 5 window is: mixed pixels on an edge are not
@@ -18,38 +16,9 @@ REACH = 2  # a pixel is unknown if most of its 5 x 5 window is: mixed pixels on 
 class ApplicabilityDomain(Struct, forbid_unknown_fields=True):
     radius: Annotated[float, Meta(gt=0)] = 25.0  # squared deviations a plane, past which a pixel is unknown
     unknown: Annotated[float, Meta(ge=0, le=1)] = 0.0  # the share of the training scene that was
-    radiometry: tuple[Radiometry | None, ...] = ()  # for each of the `band_groups`
     ground: tuple[float, ...] = ()  # usual fill values on which a class was trained
-
-
-def band_groups(calendar: Bands, observed: Bands) -> list[np.ndarray]:
-    """Return sets of the `observed` bands, each (date, variable), that share a gain and an offset.
-
-    A season's dates share them, so that a late year is not taken for a darker sensor. Outside a season,
-    `observed` has the `calendar`'s bands.
-    """
-    if is_season(calendar):
-        kinds = dict.fromkeys(tuple(image) for image in calendar.images())
-        groups = [
-            np.array(
-                [[image[name] for name in kind] for image in observed.images() if {*kind} <= {*image}], int
-            ).reshape(-1, len(kind))
-            for kind in kinds
-        ]
-    else:
-        groups = [np.array([list(image.values())]) for image in calendar.images()]
-    parts = [-(-group.shape[1] // MOST_BANDS) for group in groups]
-    return [
-        group[:, start::count] for group, count in zip(groups, parts, strict=True) for start in range(count)
-    ]
-
-
-def clear_pixels(sample: np.ndarray, group: np.ndarray) -> np.ndarray | None:
-    """Return complete observations (pixel, variable) of a band group, from all its dates; None if too few."""
-    thinned = sample[:, :: max(sample.shape[1] * len(group) // (4 * PIXELS), 1) | 1]
-    pixels = thinned[group].swapaxes(1, 2).reshape(-1, group.shape[1])
-    pixels = pixels[np.isfinite(pixels).all(1)]
-    return pixels[:: len(pixels) // PIXELS + 1] if len(pixels) >= FEWEST_PIXELS else None
+    # Another scene is unlike the model's own if much more of it than this share lies past this distance.
+    limit: tuple[Annotated[float, Meta(gt=0)], Annotated[float, Meta(ge=0, le=1)]] = (25.0, 0.0)
 
 
 class Mahalanobis(Density, tag="deviations"):

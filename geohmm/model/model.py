@@ -11,8 +11,9 @@ from msgspec import Meta, Struct, field
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, staged
 from geohmm.legend import Legend
-from geohmm.model.bands import Bands
-from geohmm.model.domain import ApplicabilityDomain, band_groups
+from geohmm.model.bands import UNDATED_STEP, Bands
+from geohmm.model.calibration import ClassShares
+from geohmm.model.domain import ApplicabilityDomain
 from geohmm.model.emissions.emission import Density, Probabilities
 from geohmm.model.emissions.mixture import Mixture
 from geohmm.model.emissions.normal import Normal
@@ -20,16 +21,19 @@ from geohmm.model.emissions.univariate import Univariate
 from geohmm.model.features.features import Features
 from geohmm.model.features.filters import EDGE
 from geohmm.model.features.standardise import Standardise
+from geohmm.model.spectra import fewest_bands
 from geohmm.options import MAX_CLASSES, MAX_MODEL_BYTES, METHODS, AnyDecoding
 
-VERSION = 2
+VERSION = 3
 EDGE_1 = 3.0  # the denoising filter's, in format 1
 
 
 def migrated(document: dict[str, Any]) -> dict[str, Any]:
     try:
-        return _from_1(document) if document["version"] == 1 else document
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        for migrate in (_from_1, _from_2)[document["version"] - 1 :]:
+            document = migrate(document)
+        return document
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise msgspec.ValidationError(f"{error} is missing or malformed") from error
 
 
@@ -62,6 +66,19 @@ def _from_1(document: dict[str, Any]) -> dict[str, Any]:
             key: decoding[key] for key in ("method", *METHODS[decoding["method"]].__struct_fields__)
         },
     }
+
+
+def _from_2(document: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 mapped only pixels with enough dates, and kept its scene's spectra to fit gains to."""
+    familiar, first = document.setdefault("familiar", {}), document["features"]["steps"][0]
+    familiar.pop("radiometry", None)
+    familiar["limit"] = familiar.get("radius", 25), familiar.get("unknown", 0)
+    if first["kind"] == "fill":
+        bands = msgspec.convert(document["bands"], Bands)
+        days = 1 if bands.is_dated else UNDATED_STEP
+        fewest = fewest_bands(max(map(len, bands.series().values())))
+        first |= {"spikes": [0] * len(first["gain"]), "fading": (32 * days, 33 * days), "fewest": fewest}
+    return document | {"version": 3}
 
 
 CLASS_AXES = {"transitions": 3, "pairs": 2}
@@ -103,6 +120,7 @@ class Model(Struct, kw_only=True, eq=False, forbid_unknown_fields=True):
     strength: Annotated[float, Meta(gt=0)] = 1.0  # of bp's smoothing, chosen on held-out fields
     temperature: Annotated[float, Meta(gt=0)] = 1.0  # calibrates probabilities
     own_weight: Annotated[float, Meta(ge=0, le=1000)] = 0.0  # of a pixel's own evidence in them
+    shares: ClassShares | None = None  # with these, the priors are estimated again on each scene
     familiar: ApplicabilityDomain = field(default_factory=ApplicabilityDomain)
 
     @property
@@ -137,7 +155,8 @@ class Model(Struct, kw_only=True, eq=False, forbid_unknown_fields=True):
             name: array[np.ix_(*[order] * array.ndim)] if name in CLASS_AXES else array
             for name, array in self.context.items()
         }
-        model = self.replace(priors=self.priors[order], context=context)
+        shares = self.shares and ClassShares(self.shares.labelled[order], self.shares.temperature)
+        model = self.replace(priors=self.priors[order], shares=shares, context=context)
         if self.emission.describes_classes:
             return model.replace(emission=self.density.reordered(order))
         # The classes of probabilities are their bands.
@@ -213,14 +232,6 @@ def _array(_kind: type, values: Any) -> np.ndarray:
     return array
 
 
-def _has_sound_radiometry(model: Model) -> bool:
-    groups, kept = band_groups(model.bands, model.bands), model.familiar.radiometry
-    return len(kept) == len(groups) and all(
-        spectra is None or spectra.is_sound(group.shape[1])
-        for spectra, group in zip(kept, groups, strict=False)
-    )
-
-
 def _unsound_part(model: Model) -> str | None:
     classes, features = len(model.legend), model.features
     sound = {
@@ -228,8 +239,10 @@ def _unsound_part(model: Model) -> str | None:
         "bands": model.bands.is_sound,
         "features": lambda: features.is_valid(model.bands),
         "emission": lambda: model.emission.is_valid(classes, features.planes),
-        "familiar": lambda: not model.familiar.radiometry or _has_sound_radiometry(model),
-        "priors": lambda: model.priors.shape == (classes,) and (model.priors > 0).all(),
+        "priors": lambda: all(
+            shares.shape == (classes,) and (shares > 0).all()
+            for shares in (model.priors, model.shares.labelled if model.shares else model.priors)
+        ),
         "context": lambda: all(
             array.shape == ((features.planes,) if name == "noise" else (classes,) * CLASS_AXES.get(name, 0))
             and (array >= 0).all()

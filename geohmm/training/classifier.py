@@ -52,7 +52,9 @@ def fit_and_predict(scene: Scene, estimator: Any, trainer: Trainer) -> tuple[Sce
         others, held = fitted(folds != fold), folds == fold
         mapped = np.asarray(others.classes_)[others.predict_proba(rows[held]).argmax(1)]
         np.add.at(confusion, (pixels.classes[held], mapped), 1)
-    features = trainer.filler or partial(_standardised, trainer.features, scene.storage)
+    features = (
+        trainer.season.filler if trainer.season else partial(_standardised, trainer.features, scene.storage)
+    )
     planes = _probabilities(
         scene, fitted(slice(None)), partial(_filled_rows, features, usual), trainer.legend.names
     )

@@ -21,7 +21,7 @@ from geohmm.model.clusters import first_clusters, fit_conversion
 from geohmm.model.emissions.emission import Probabilities, add_up_evenly, density_class
 from geohmm.model.features.features import Features
 from geohmm.model.features.filters import Denoise
-from geohmm.model.features.season import GapFill, Projector, fit_projection
+from geohmm.model.features.season import Filler, GapFill, Project, Projector, fit_projection
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.model import Model, parse_priors
 from geohmm.options import MAX_CLASSES, STARTS, AnyDecoding, Classes, Method
@@ -30,11 +30,10 @@ from geohmm.training.labels import read_labels
 from geohmm.training.pixels import Labelled
 from geohmm.training.pooling import Pool, read_pool
 from geohmm.training.trainer import Trainer, read_trainer
-from geohmm.transfer.novelty import report_uncovered
+from geohmm.transfer.novelty import report_dates
 
 log = logging.getLogger("geohmm")
 
-COVERAGE = 0.62
 AXES_SAMPLE = 10_000
 
 
@@ -66,8 +65,12 @@ def train(
             "samples hold single pixels, which cannot be filtered; drop --denoise or --domain-conversion"
         )
     steps: GapFill | Features
-    if is_season(bands) and not filters:
-        steps = _fit_fill(scene)
+    of_seasons = bands.is_dated and any(is_season(samples.bands) for samples in pool.samples)
+    if of_seasons or (is_season(bands) and not filters):
+        fill, filler = _fit_fill(scene)
+        steps = fill.fading_to(
+            np.ma.masked_invalid(filler(scene.windows.sample(AXES_SAMPLE))).mean(1).filled(0)
+        )
     else:
         # A filter needs whole planes before training can see it, so their axes cannot depend on the labels.
         scene, steps = _fit_features(scene, name, method, decoding, None, pool)
@@ -79,10 +82,8 @@ def train(
         return InitialState(model, planes, None, held_out, labels, table)
     _check_enough(trainer, bands)
     features = trainer.features
-    if trainer.filler:
-        features = features.with_step(replace(features.step(GapFill), coverage=_needed_coverage(trainer)))
-        report_uncovered((projector := features.projector(bands, scene.bands, scene.storage)).filler, scene)
-        scene = scene.project(projector)
+    if trainer.season:
+        scene = scene.project(Projector(trainer.season.filler, features.step(Project)))
     priors = parse_priors(source.priors, trainer.legend, trainer.counts)
     model = Model(
         legend=trainer.legend,
@@ -173,17 +174,10 @@ def _first_labels(init: Any, scene: Scene, legend: Legend) -> da.Array | None:
     return read_labels(init, scene.grid)[0].map_blocks(index_classes, np.array(legend.values), dtype=np.uint8)
 
 
-def _needed_coverage(trainer: Trainer) -> float:
-    """A pixel that misses months cannot be told from one of another crop, unless training has such pixels."""
-    assert trainer.filler
-    here = trainer.pixels.take(trainer.pixels.scenes == 0)
-    rows, cols = trainer.windows.locate(here.rows, here.cols)
-    found = trainer.filler.coverage(trainer.windows.values[:, rows[rows >= 0], cols[rows >= 0]])
-    return float(np.clip(np.nanquantile(np.append(found, 1), 0.02) - 0.1, 0, COVERAGE))
-
-
-def _fit_fill(scene: Scene) -> GapFill:
-    return GapFill.fit(scene.calendar, scene.sample[np.isin(scene.bands.names, scene.calendar.names)])
+def _fit_fill(scene: Scene) -> tuple[GapFill, Filler]:
+    fill = GapFill.fit(scene.calendar, scene.sample[np.isin(scene.bands.names, scene.calendar.names)])
+    report_dates(filler := fill.on(scene.calendar, scene.bands, scene.storage), scene)
+    return fill, filler
 
 
 def _fit_features(
@@ -195,7 +189,7 @@ def _fit_features(
     """
     robust, denoises = density_class(emission).robust, False
     if is_season(scene.bands):
-        filler = (fill := _fit_fill(scene)).on(scene.calendar, scene.bands, scene.storage)
+        fill, filler = _fit_fill(scene)
         rows = filler(scene.windows.sample(AXES_SAMPLE)).T
         project = fit_projection(rows[np.isfinite(rows).any(1)])
         scene, features = scene.project(Projector(filler, project)), Features.of_season(fill, project)
@@ -220,7 +214,7 @@ def _check_enough(trainer: Trainer, bands: Bands) -> None:
             f"--emission {trainer.emission} needs more than the one training pixel of {', '.join(scarce)}; "
             "label more, or use the default emission"
         )
-    if trainer.filler:
+    if trainer.season:
         return
     seen = np.array([np.isfinite(pixels.values[pixels.classes == k]).any(0) for k in range(len(names))])
     unseen: dict[str, list[str]] = {}

@@ -8,39 +8,47 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
 from geohmm.compute.runner import on_the_client
 from geohmm.engine.loop import Loop
 from geohmm.engine.sample import WindowSample
 from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError
-from geohmm.io.scene.bands import listed
 from geohmm.kernels.planes import RING
 from geohmm.legend import Legend
 from geohmm.methods.decoder import decoder_of
-from geohmm.model.bands import Bands, Storage, onto_calendar
+from geohmm.model.bands import Bands, Storage, into_year_of
 from geohmm.model.emissions.emission import TrainingData, density_class
 from geohmm.model.emissions.mixture import tells_classes_apart
-from geohmm.model.emissions.variance import FieldSample
+from geohmm.model.emissions.network import Network
+from geohmm.model.emissions.variance import SIZE_POWER, FieldSample
 from geohmm.model.features.features import Features
-from geohmm.model.features.season import Filler, GapFill, Project, Projector, fit_discriminants
+from geohmm.model.features.season import Filler, GapFill, Project, Projector
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.model import Model
 from geohmm.model.spectra import Spectra
 from geohmm.training.groups import folds_of, groups_of, hold_out, variogram_range
-from geohmm.training.held_out import HeldOutFields, best_share, class_table, held_out_fields, without_strays
-from geohmm.training.pixels import Labelled, TrainingSet, read_labelled
+from geohmm.training.held_out import HeldOutFields, choose, class_table, few_of, held_out_fields, log_losses
+from geohmm.training.perceptron import BALANCE, DRAWN, Draws, steps_for, train_networks
+from geohmm.training.pixels import Labelled, TrainingSet, ValuesAt, read_labelled
 from geohmm.training.pooling import Pool
 from geohmm.training.samples import Samples
+from geohmm.training.spoiling import Spoiler
 from geohmm.training.validation import Fold, Validation
 from geohmm.transfer.novelty import MARGIN, known_radius, nearest
-from geohmm.transfer.radiometry import normalise_radiometry
+from geohmm.transfer.saved import with_priors
+from geohmm.transfer.values import onto_scene
 from geohmm.window import Window
 
 log = logging.getLogger("geohmm")
 
-MANY_BANDS = range(13, 41)  # as in a season, densities alone are seldom best; with more, the network overfits
-USUAL_SHARE = 0.6  # of the network, there
+GAP_SPREAD = 0.1  # of what spoiling does to a season's planes, that its densities allow for
+MANY_BANDS = 12  # with more, densities alone are seldom best
+NETWORK_SHARES = (
+    (0.0, 0.25, 0.5, 0.75, 1.0),
+    (0.75, 0.5, 1.0, 0.25, 0.0),
+)  # in order of preference, for few and many
 
 
 class Fit(NamedTuple):
@@ -49,12 +57,19 @@ class Fit(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """The outcome of fitting without each fold in turn."""
+    """The outcome of fitting to all fields, and without each fold in turn."""
 
+    final: Fit
     fits: dict[int, Fit]
-    share: float  # of the network
     scores: np.ndarray  # (class, pixel); NaN for a pixel in no fold
-    densities: np.ndarray  # the same without the network
+
+
+class Season(NamedTuple):
+    """What the training of a season needs besides its filled features."""
+
+    filler: Filler  # of the scene's stored values
+    series: np.ndarray  # (pixel, band): the training pixels' physical values
+    spoiler: Spoiler
 
 
 @dataclass(frozen=True)
@@ -68,9 +83,10 @@ class Trainer:
     steps: Features | GapFill  # those that gave the pixels' values
     windows: WindowSample  # stored values round many of the pixels
     storage: Storage  # of those windows
-    filler: Filler | None  # for a season, turns them into features
+    season: Season | None
     ground: np.ndarray  # by field: a number that those on the same ground share
-    roughness: np.ndarray | None = None  # of the pixels, if the steps measure it
+    roughness: np.ndarray | None  # of the pixels, if the steps measure it
+    seed: int
 
     @cached_property
     def sites(self) -> np.ndarray:
@@ -94,28 +110,34 @@ class Trainer:
     @property
     def features(self) -> Features:
         """All the model's steps, with a season's fitted projection."""
-        return self._final.features if self.filler else self.steps  # type: ignore[return-value]
+        return self._trial.final.features if self.season else self.steps  # type: ignore[return-value]
 
     def fit(self) -> Any:
         """Return the emission."""
-        return self._final.emission
+        return self._trial.final.emission
 
     @cached_property
     def held_out_fields(self) -> HeldOutFields:
-        return held_out_fields(self._trial.scores, self._trial.densities, self.pixels, self.groups)
+        return held_out_fields(self._trial.scores, self.pixels, self.groups)
 
     def validate(
-        self, model: Model, loop: Loop, windows: WindowSample, *, choose_priors: bool
+        self, model: Model, loop: Loop, planes: Scene, *, choose_priors: bool
     ) -> tuple[Model, pd.DataFrame]:
         """Tune the model on held-out fields, and return it with a row for each class.
 
-        The context parameters come from a few iterations on the `windows`, which is near enough. If the
+        The context parameters come from a few iterations on the scene's windows, which is near enough. If the
         `loop` would adapt the emissions and held-out fields show no gain from that, it is told not to.
         """
+        if choose_priors and (decoder_of(model).learns_priors or model.emission.is_network):
+            model = with_priors(
+                model.replace(
+                    shares=self._validation.class_shares(bool(self.season) and model.emission.is_network)
+                ),
+                planes,
+            )
         with on_the_client():
-            model = loop.sketch(model, windows.passes(model))
-        shares = loop.shares[-1] if choose_priors and decoder_of(model).learns_priors else None
-        model, confusion = self._validation.tuned(model, shares)
+            model = loop.sketch(model, planes.windows.passes(model))
+        model, confusion = self._validation.tuned(model)
         if loop.adapt and (adapted := self._validation.adapted(model, loop)):
             model, confusion = adapted
         elif loop.adapt:
@@ -131,14 +153,17 @@ class Trainer:
     def radius(self) -> float:
         """Return the distance within which nearly all pixels of a class lie, in fields seen or held out."""
 
-        def distances(fit: Fit, chosen: np.ndarray | slice) -> np.ndarray:
-            rows = self.planes_of(fit.features, self.pixels.values[chosen])
-            return nearest(fit.emission, Spectra.from_rows(rows))
+        def distances(fit: Fit, rows: np.ndarray) -> np.ndarray:
+            return nearest(fit.emission, Spectra.from_rows(self.planes_of(fit.features, rows)))
 
-        seen = MARGIN * known_radius(distances(self._final, slice(None)))
-        held_out = [distances(fit, self.folds == fold) for fold, fit in self._trial.fits.items()]
-        # One odd field must not make all ground familiar.
-        return float(np.clip(known_radius(np.concatenate(held_out)), seen, 4 * seen)) if held_out else seen
+        final, fits, *_ = self._trial
+        rows, folds = self.pixels.values[:: (step := len(self.folds) // 6000 + 1)], self.folds[::step]
+        radius = seen = MARGIN * known_radius(distances(final, rows))
+        if held_out := [distances(fit, rows[folds == fold]) for fold, fit in fits.items() if fold in folds]:
+            # One odd field must not make all ground familiar.
+            most = 4 * max(seen, np.nanmedian(pooled := np.concatenate(held_out)))
+            radius = float(np.clip(known_radius(pooled), seen, most))
+        return radius
 
     def table(self, confusion: np.ndarray) -> pd.DataFrame:
         """A row for each class, from held-out counts (true, mapped)."""
@@ -152,59 +177,98 @@ class Trainer:
         return (self.counts.clip(1) / np.bincount(self.pixels.classes))[self.pixels.classes]
 
     @cached_property
-    def _final(self) -> Fit:
-        fields = self.held_out_fields
-        mistaken = fields.ids[fields.mistaken & density_class(self.emission).robust]
-        return self._fit(np.isin(self.pixels.fields, mistaken, invert=True), self._trial.share)
+    def _held(self) -> list[int]:
+        return np.unique(self.folds[self.folds >= 0]).tolist()
 
-    def _fit(self, chosen: np.ndarray, share: float) -> Fit:
-        pixels, features = self.pixels, self.steps
-        rows = pixels.values if self.roughness is None else np.column_stack([pixels.values, self.roughness])
-        sample = FieldSample.of(rows, pixels.classes, self.groups, self._areas * chosen)
-        noise: np.ndarray | float = 0
-        if isinstance(features, GapFill):
-            assert self.filler
-            sample = without_strays(sample)
-            project, noise = fit_discriminants(sample, self.filler.features)
-            features = Features.of_season(features, project)
-        sample = sample._replace(rows=self.planes_of(features, sample.rows))
-        planes, units = self.planes_of(features, pixels.values[chosen]), features.step(Standardise)
-        data = TrainingData(
-            planes, pixels.classes[chosen], units, sample, self.roughness is not None, noise, share
+    @cached_property
+    def _draws(self) -> Draws:
+        """Draw pixels for the networks. Large fields, classes and sources count for less than their size."""
+        (values, classes, _, scenes, *_), rng = self.pixels, np.random.default_rng(self.seed)
+        weights = self._areas * np.bincount(self.groups, self._areas)[self.groups] ** (SIZE_POWER - 1)
+        firsts = np.unique(self.groups, return_index=True)[1]
+        for kinds in classes * (scenes.max() + 1) + scenes, classes:
+            fields = np.bincount(kinds[firsts])
+            weights *= (fields**BALANCE)[kinds] / np.bincount(kinds, weights)[kinds]
+        at = rng.choice(len(weights), DRAWN * steps_for(fields.sum()), p=weights / weights.sum())
+        spoiled = (
+            self.season.spoiler.features(self.season.series[at], classes[at], rng)
+            if self.season
+            else values[at]
         )
-        return Fit(features, density_class(self.emission).train(self.emission, data))
+        # Two classes are told apart within a source that has both, if one does, and so not by their years.
+        has = np.zeros((scenes.max() + 1, len(fields)), bool)
+        has[scenes, classes] = True
+        rivals = has[scenes[at]] | ~(has.T @ has)[classes[at]]
+        return Draws(
+            values[at], spoiled, classes[at], rivals, self.folds[at] != np.c_[[-2, *self._held]], fields
+        )
+
+    def _fit(self, fold: int, project: Project | None, network: Network | None) -> Fit:
+        """Fit to the pixels outside a fold."""
+        pixels, features, chosen = self.pixels, self.steps, self.folds != fold
+        if isinstance(features, GapFill):
+            assert project
+            features = Features.of_season(features, project)
+        elif project and network:
+            network = network.after(project.centre, project.matrix)
+        rows = self.planes_of(features, pixels.values)
+        columns = rows if self.roughness is None else np.column_stack([rows, self.roughness])
+        sample = FieldSample.of(columns, pixels.classes, self.groups, self._areas * chosen)
+        units, texture = features.step(Standardise), self.roughness is not None
+        data = TrainingData(rows[chosen], pixels.classes[chosen], units, sample, texture, network)
+        emission = density_class(self.emission).train(self.emission, data)
+        if self.season and emission.is_network:  # ground with other gaps is not unknown ground
+            moves = (self._draws.spoiled - self._draws.clean)[:2000] @ features.step(Project).matrix
+            emission = replace(
+                emission, covariances=emission.covariances + GAP_SPREAD * moves.T @ moves / len(moves)
+            )
+        return Fit(features, emission)
 
     def planes_of(self, features: Features, rows: np.ndarray) -> np.ndarray:
-        """What an emission with these `features` sees of some of the pixels' values."""
-        return features.step(Project).apply(rows) if self.filler else rows
+        """Return what an emission with these `features` sees of some of the pixels' values."""
+        return features.step(Project).apply(rows) if self.season else rows
 
     @cached_property
     def _trial(self) -> Trial:
-        pixels, tested = self.pixels, self.folds >= 0
-        densities, logits = np.full((2, len(self.legend), len(tested)), np.nan, np.float32)
-        fits = {fold: self._fit(self.folds != fold, 1) for fold in np.unique(self.folds[tested]).tolist()}
-        for fold, (features, emission) in fits.items():
+        pixels, tested, robust = self.pixels, self.folds >= 0, density_class(self.emission).robust
+        networks: list[Any] = [(None, None)] * (len(self._held) + 1)
+        if self.season or robust:
+            inputs = (
+                self.season.filler.features
+                if self.season
+                else Bands.plain([*map(str, range(pixels.values.shape[1]))])
+            )
+            networks = train_networks(self._draws, inputs, np.random.default_rng(self.seed))
+        final, *fits = (
+            self._fit(fold, *found) for fold, found in zip([-2, *self._held], networks, strict=True)
+        )
+        shares = NETWORK_SHARES[pixels.values.shape[1] > MANY_BANDS] if robust and not self.season else (1.0,)
+        ends = np.full((min(len(shares), 2), len(self.legend), len(tested)), np.nan, np.float32)
+        for fold, (features, emission) in zip(self._held, fits, strict=True):
             held = np.flatnonzero(self.folds == fold)
             roughness = None if self.roughness is None else self.roughness[held]
             spectra = Spectra.from_rows(self.planes_of(features, pixels.values[held]), roughness)
-            for scores, part in (densities, emission.blended(0)), (logits, emission):
-                scores[:, held] = np.hstack(list(part.scores(spectra)))[:, : len(held)]
-        if not density_class(self.emission).robust:
-            return Trial(fits, 0, densities, densities)
-        share = USUAL_SHARE if self.filler or pixels.values.shape[1] in MANY_BANDS else 0.0
-        if fits:
-            held_out = densities[:, tested], logits[:, tested]
-            share = best_share(*held_out, pixels.classes[tested], self.groups[tested], share)
-        fits = {fold: Fit(features, emission.blended(share)) for fold, (features, emission) in fits.items()}
-        return Trial(fits, share, (1 - share) * densities + share * logits, densities)
+            for scores, share in zip(ends, (1.0, 0.0), strict=False):
+                scores[:, held] = np.hstack(list(emission.blended(share).scores(spectra)))[:, : len(held)]
+        share = shares[0]
+        if fits and shares[1:]:
+            few, weights, _ = few_of(self.groups[tested])
+            few = np.flatnonzero(tested)[few]
+            bias = np.log(np.bincount(pixels.classes[few], weights, len(self.legend)) + 1e-9)[:, None]
+            blends = (share * ends[0][:, few] + (1 - share) * ends[1][:, few] for share in shares)
+            losses = [log_losses(scores, pixels.classes[few], weights, bias)[1] for scores in blends]
+            share = shares[choose(np.array(losses), self.groups[few])]
+        final, *fits = (Fit(features, emission.blended(share)) for features, emission in (final, *fits))
+        scores = share * ends[0] + (1 - share) * ends[-1]
+        return Trial(final, dict(zip(self._held, fits, strict=True)), scores)
 
     @cached_property
     def _validation(self) -> Validation:
         folds = []
         for number, (features, emission) in self._trial.fits.items():
             windows, storage = self.windows, self.storage
-            if self.filler:
-                projector = Projector(self.filler, features.step(Project))
+            if self.season:
+                projector = Projector(self.season.filler, features.step(Project))
                 windows, storage = windows.through(projector, projector.storage.nodata), projector.storage
             folds.append(Fold(self.folds == number, features, emission, windows, storage))
         return Validation(folds, self.pixels, self.groups, self._areas, self._trial.scores)
@@ -229,15 +293,23 @@ def read_trainer(
         held, *others = np.split(held, np.cumsum([len(part.rows) for part in parts[:-1]]))
         labelled, held_out = labelled.take(~held), labelled.take(held)
         samples = [one._replace(pixels=one.pixels.take(~at)) for one, at in zip(samples, others, strict=True)]
-    filler = steps.on(scene.calendar, scene.bands, scene.storage) if isinstance(steps, GapFill) else None
     sets, windows = [_brought(one, scene, steps) for one in samples if len(one.pixels.rows)], scene.windows
     if pool.sources:
-        values_at = partial(of_pixels, filler) if filler else partial(of_tile, steps, scene.storage)
+        values_at: ValuesAt = partial(of_tile, steps, scene.storage)
+        if isinstance(steps, GapFill):
+            values_at = partial(of_pixels, scene.storage.physical)
         local, richest = read_labelled(scene.source, labelled, classes, values_at, seed)
         sets, windows = [local, *sets], windows if windows.is_scene else richest
-    pixels = TrainingSet(*map(np.concatenate, zip(*sets, strict=True)))
+    pixels, season, roughness = TrainingSet(*map(np.concatenate, zip(*sets, strict=True))), None, None
+    if isinstance(steps, GapFill):
+        filler = steps.on(scene.calendar, scene.bands, Storage.plain(len(scene.bands)))
+        pixels = pixels.take(np.isfinite(pixels.values[:, ~scene.bands.timeless]).any(1))
+        spoiler = Spoiler(filler, scene.bands, scene.sample)
+        season = Season(steps.on(scene.calendar, scene.bands, scene.storage), pixels.values, spoiler)
+        pixels = pixels._replace(values=filler(pixels.values.T).T)
     check_classes(pixels, pool)
-    roughness = None
+    for one in samples if season else ():
+        _check_comparable(one, pixels, scene)
     if isinstance(steps, Features):
         outliers = steps.outliers(pixels.values)
         often = np.bincount(pixels.classes, outliers) > 0.1 * np.bincount(pixels.classes)
@@ -254,11 +326,23 @@ def read_trainer(
         steps,
         windows,
         scene.storage,
-        filler,
+        season,
         pool.ground,
         roughness,
+        seed,
     )
     return trainer, held_out
+
+
+def _check_comparable(samples: Samples, pixels: TrainingSet, scene: Scene) -> None:
+    """Refuse samples of another year that share no class with the other training data."""
+    others = pixels.classes[~np.isin(pixels.scenes, samples.pixels.scenes)]
+    is_apart = len(others) and not np.isin(samples.pixels.classes, others).any()
+    if is_apart and samples.bands.is_dated and into_year_of(scene.bands, samples.bands) != samples.bands:
+        raise GeohmmError(
+            f"{samples.source} has no class that the other training data has, so its year cannot be told "
+            "from its crops; extract some of the other classes from that year too"
+        )
 
 
 def check_classes(pixels: TrainingSet, pool: Pool) -> None:
@@ -289,37 +373,12 @@ def of_tile(steps: Any, storage: Storage, stored: np.ndarray, rows: np.ndarray, 
 
 
 def _brought(samples: Samples, scene: Scene, steps: Features | GapFill) -> TrainingSet:
-    """Resample and normalise samples to this scene."""
-    calendar = scene.calendar
-    chosen, observed = _paired(calendar, samples)
-    values = np.ascontiguousarray(samples.pixels.values[:, chosen].T)
-    fields = len(np.unique(samples.pixels.fields))
-    gain, shift, _ = normalise_radiometry(
-        scene.radiometry, calendar, observed, values, fields, samples.source, whole=False
-    )
-    storage = Storage(gain, shift, np.full(len(gain), np.nan))
-    if isinstance(steps, GapFill):
-        rows = steps.on(calendar, observed, storage)(values).T
-    else:
-        cols = np.arange(values.shape[1])
-        rows = of_tile(steps, storage, values[:, None], 0 * cols, cols)
-    return samples.pixels._replace(values=rows).take(np.isfinite(rows).any(1))
-
-
-def _paired(calendar: Bands, samples: Samples) -> tuple[np.ndarray, Bands]:
-    found, dated = samples.bands, calendar.is_dated and samples.bands.is_dated
-    wanted, offered = (each.variables if dated else each.names for each in (calendar, found))
-    if lacking := sorted({*wanted} - {*offered}):
-        raise GeohmmError(
-            f"{samples.source} lacks the scene's {listed(lacking)}; extract and map with the same --bands"
-        )
-    if dated:
-        return onto_calendar(calendar, found, samples.source)
-    if calendar.is_dated != found.is_dated and len(calendar.images()) > 1:
-        raise GeohmmError(
-            f"only one of {samples.source} and the scene has dates; give both theirs with --dates"
-        )
-    return np.array([found.names.index(name) for name in wanted]), calendar
+    """Return the samples with the values that `read_labelled` would give on this scene."""
+    values = onto_scene(samples.pixels.values.T, samples.bands, scene, samples.source)
+    cols = np.arange(values.shape[1])
+    if isinstance(steps, Features):
+        values = of_tile(steps, Storage.plain(len(values)), values[:, None], 0 * cols, cols).T
+    return samples.pixels._replace(values=values.T).take(np.isfinite(values).any(0))
 
 
 def extract_samples(scene: Scene, pool: Pool, token: str) -> Samples:

@@ -1,4 +1,4 @@
-"""Decode held-out fields with their neighbours: bp's strength, priors, calibration and accuracy."""
+"""Decode held-out fields with their neighbours: bp's strength, calibration and accuracy."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,24 +14,21 @@ from geohmm.kernels import planes
 from geohmm.kernels.planes import RING
 from geohmm.methods.decoder import Tile, decoder_of
 from geohmm.model.bands import Storage
-from geohmm.model.calibration import fit_calibration, softmax, usual_calibration
+from geohmm.model.calibration import ClassShares, fit_calibration, softmax, usual_calibration
 from geohmm.model.emissions.variance import SIZE_POWER
 from geohmm.model.features.features import Features
 from geohmm.model.features.filters import neighbour_steps
 from geohmm.model.model import Model
 from geohmm.model.spectra import Spectra
-from geohmm.training.held_out import few_of
+from geohmm.training.held_out import choose, few_of
 from geohmm.training.pixels import TrainingSet
 from geohmm.window import Window
 
-# Over this range of held-out error, priors come to lean on the scene. Clear classes gain nothing by them.
-DOUBTS = 0.05, 0.15
-PRIOR_POWER = 0.4  # the full shares would spread a common class over a like one, and bias areas
-AGREEMENT = 4, 10  # over this range of factors off the map, a share of the labels comes to mean nothing
 NEAR = 16  # the side of the squares in which a field's pixels stand in for neighbours that were not read
-CLEAR, MANY_GROUPS = 0.1, 20  # the held-out error and groups that can show less smoothing to be enough
-AFFORDABLE = 0.002  # held-out error, with its standard error, that is given up to keep small plots
-SURE = 2.0  # standard errors by which adapting has to win
+MANY_GROUPS = 20  # that can show less smoothing to be enough
+SMALL_PLOTS = 0.002  # the error that a step of smoothing is taken to cost in plots, which labels seldom show
+PRIOR_FIELDS = 1  # that is added to each class, as a few labels say little of the shares
+PRIOR_TEMPERATURES = (0.4, 0.1, 1.0, 2.0, 4.0), (2.0,)  # for densities, in order of preference, and a network
 
 
 @dataclass(frozen=True)
@@ -60,80 +57,52 @@ class Validation:
     areas: np.ndarray  # the labelled pixels that each of `pixels` stands for
     scores: np.ndarray  # (class, pixel), held out
 
-    def tuned(self, model: Model, shares: np.ndarray | None) -> tuple[Model, np.ndarray]:
-        """Return the model with its strength, priors and temperature, and held-out pixels (true, mapped)."""
+    def tuned(self, model: Model) -> tuple[Model, np.ndarray]:
+        """Return the model with its strength and temperature, and held-out pixels (true, mapped)."""
         if not self.folds:
             return _uncalibrated(model), np.zeros((len(model.legend),) * 2, int)
-        if shares is not None:
-            model = model.replace(priors=self._adjust_priors(model.priors, shares.clip(0.01)))
         return self._judged(*self._smoothed(model))
 
-    def _adjust_priors(self, priors: np.ndarray, mapped: np.ndarray) -> np.ndarray:
-        """Multiply priors by tempered class frequencies: those `mapped`, and the labelled where
-        they agree.
-        """
-        wrong = self._local_scores[:, self._tested].argmax(0) != self.pixels.classes[self._tested]
-        weights = self.areas * np.bincount(self.groups, self.areas)[self.groups] ** (SIZE_POWER - 1)
-        gaps = np.log(np.bincount(self.pixels.classes, weights) / weights.sum() / mapped)
-        shares = mapped * np.exp(gaps / 2 * np.interp(abs(gaps), np.log(AGREEMENT), (1, 0)))
-        priors = priors * shares ** np.interp(wrong.mean(), DOUBTS, (0, PRIOR_POWER))
-        return priors / priors.sum()
+    def class_shares(self, is_network: bool) -> ClassShares:
+        """Return the labels' shares, with the temperature at which held-out fields favour them as priors."""
+        (classes, tested), groups = (self.pixels.classes, np.isfinite(self.scores[0])), self.groups
+        weights = self.areas * np.bincount(groups, self.areas)[groups] ** (SIZE_POWER - 1)
+        counts = np.bincount(classes, weights) / weights.sum() * (groups.max() + 1) + PRIOR_FIELDS
+        labelled, tried = counts / counts.sum(), PRIOR_TEMPERATURES[is_network]
+        mapped = [np.argmax(self._local_scores + heat * np.log(labelled)[:, None], 0) for heat in tried]
+        return ClassShares(labelled, tried[choose((mapped != classes) * weights * tested, groups)])
 
     def adapted(self, model: Model, loop: Loop) -> tuple[Model, np.ndarray] | None:
-        """Accept adaptation by `loop` if it gains two standard errors; return what `tuned` does."""
+        """Return what `tuned` does, if held-out fields favour adaptation by `loop`."""
         if not self._shown.any():
             return None
         folds = []
         for fold in self.folds:
             trial = replace(loop, storage=fold.storage, history=[], shares=[])
             with on_the_client():
-                passes = fold.windows.passes(model)
-                folds.append(
-                    replace(fold, emission=trial.converge(_as_in(fold, model), passes, "windows").emission)
-                )
-        [before], [after] = (self._posteriors([model], trial) for trial in (self.folds, folds))
-        truth, areas = self.pixels.classes[self._tested], self.areas[self._tested]
-        gains = areas * (after.argmax(0) == truth) - areas * (before.argmax(0) == truth)
-        by_group = np.bincount(self.groups[self._tested], gains)
-        return self._judged(model, after) if by_group.sum() > SURE * np.linalg.norm(by_group) else None
+                emission = trial.converge(_as_in(fold, model), fold.windows.passes(model), "windows").emission
+            folds.append(replace(fold, emission=emission))
+        both = np.vstack([self._posteriors([model], trial) for trial in (self.folds, folds)])
+        return self._judged(model, both[1]) if choose(self._errors(both), self.groups[self._tested]) else None
+
+    def _errors(self, posteriors: np.ndarray) -> np.ndarray:
+        """Mark the wrong pixels (model, tested pixel) among those that were decoded with their neighbours."""
+        return 1.0 * (posteriors.argmax(1) != self.pixels.classes[self._tested]) * self._shown[self._tested]
 
     def _smoothed(self, model: Model) -> tuple[Model, np.ndarray]:
-        """Return the model with its strength, and its posteriors.
-
-        Smoothing costs small plots, so it has to pay.
-        """
-        decoder, truth = decoder_of(model), self.pixels.classes[self._tested]
-        (usual, *stronger), shown = decoder.strengths, self._shown[self._tested]
-        posteriors: dict[float, np.ndarray] = {}
-
-        def decode(*strengths: float) -> None:
-            found = self._posteriors([model.replace(strength=strength) for strength in strengths], self.folds)
-            posteriors.update(zip(strengths, found, strict=True))
-
-        def wrong(strength: float) -> np.ndarray:
-            if strength not in posteriors:
-                decode(strength)
-            return 1.0 * (posteriors[strength].argmax(0) != truth) * shown
-
-        def most_lost(strength: float, other: float) -> float:
-            """Return the pixels that one strength loses to the other, plus a standard error that counts
-            groups.
-            """
-            losses = np.bincount(self.groups[self._tested], wrong(strength) - wrong(other))
-            return losses.sum() + np.linalg.norm(losses)
-
-        decode(usual, *stronger[:1], *decoder.weaker[:1])
-        lowest = usual
-        for strength in stronger:
-            if wrong(strength).sum() >= wrong(lowest).sum():
-                break
-            lowest = strength
-        best = next((tried for tried in (lowest, *stronger[:1]) if most_lost(tried, usual) < 0), usual)
-        many = len(np.unique(self.groups[self._shown])) >= MANY_GROUPS
-        for strength in decoder.weaker if many and wrong(lowest).sum() < CLEAR * shown.sum() else ():
-            if most_lost(strength, lowest) > AFFORDABLE * shown.sum():
-                break
-            best = strength
+        """Return the model with its strength, and its posteriors. Strengths are tried a step at a time."""
+        decoder, posteriors, best = decoder_of(model), dict[float, np.ndarray](), 1.0
+        weaker = decoder.weaker * (len(np.unique(self.groups[self._shown])) >= MANY_GROUPS)
+        steps, shown = [*weaker[::-1], *decoder.strengths], self._shown[self._tested]
+        while trying := [
+            one for one in steps if abs(steps.index(one) - steps.index(best)) < 2 and one not in posteriors
+        ]:
+            found = self._posteriors([model.replace(strength=strength) for strength in trying], self.folds)
+            posteriors.update(zip(trying, found, strict=True))
+            tried = [strength for strength in (*decoder.strengths, *weaker) if strength in posteriors]
+            costs = SMALL_PLOTS * np.outer([min(steps.index(one), len(weaker)) for one in tried], shown)
+            errors = self._errors(np.array([posteriors[strength] for strength in tried]))
+            best = tried[choose(errors + costs, self.groups[self._tested])]
         return model.replace(strength=best), posteriors[best]
 
     def _judged(self, model: Model, posterior: np.ndarray) -> tuple[Model, np.ndarray]:
@@ -222,7 +191,7 @@ class Validation:
 
 def _usual_temperature(model: Model) -> float:
     """bp counts each pixel's evidence along four chains."""
-    return 7 if model.decoding.method == "bp" else 2
+    return (7 if model.decoding.method == "bp" else 2) * (1 + model.emission.is_network)
 
 
 def _uncalibrated(model: Model) -> Model:

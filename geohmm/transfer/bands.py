@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from geohmm.engine.scene import bands_of
 from geohmm.errors import GeohmmError
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.open import examine_scene
-from geohmm.model.bands import Bands, is_season, onto_calendar
+from geohmm.model.bands import Bands, is_season, nearest_bands
 
 log = logging.getLogger("geohmm")
 
@@ -21,7 +22,7 @@ STAND_INS = {"nir": "nir08", "nir08": "nir"}  # catalogues give Landsat's near i
 def open_for(wanted: Bands, scene: xr.DataArray, input: Any, **options: Any) -> xr.DataArray:
     """Return the scene's bands that serve a model's, under the model's variables.
 
-    They are in the model's order, except that a dated season keeps all its dates near the calendar.
+    They are in the model's order, except that a dated season keeps all its dates, and may lack a sensor.
     `scene` is `input` as opened with `options`.
     """
     found, chosen = bands_of(scene), options["bands"] is not None
@@ -33,6 +34,12 @@ def open_for(wanted: Bands, scene: xr.DataArray, input: Any, **options: Any) -> 
         raise GeohmmError(
             f"{_mismatch(needed, other)}; give as many dates as it was fitted to, or choose with --bands"
         )
+    if dated and is_season(wanted):
+        sensors = {wanted.sensors[band] for band in np.flatnonzero(~wanted.timeless)} - {*found.sensors}
+        absent = {
+            name for name, sensor in zip(wanted.variables, wanted.sensors, strict=True) if sensor in sensors
+        }
+        needed = [name for name in needed if name not in absent] or needed
     if needed != other and not _pair_by_position(needed, other, chosen):
         asked = [
             STAND_INS[name] if name not in other and STAND_INS.get(name) in other else name for name in needed
@@ -52,11 +59,13 @@ def open_for(wanted: Bands, scene: xr.DataArray, input: Any, **options: Any) -> 
             variable=("band", list(wanted.variables)), acquisition=("band", list(wanted.acquisitions))
         )
     renamed = replace(found, variables=tuple(needed[other.index(variable)] for variable in found.variables))
-    serving, bands = onto_calendar(wanted, renamed)
+    if is_season(wanted):
+        return scene.assign_coords(variable=("band", list(renamed.variables)))
+    bands = renamed.take(nearest_bands(wanted, renamed))
     if bands.names != found.names:
         scene = examine_scene(scene, bands=list(bands.names))
-        if not is_season(wanted) and len(bands.dates) < len(found.dates):
-            log.info("Taking %s, nearest to the model's dates.", listed(found.take(serving).dates))
+        if len(bands.dates) < len(found.dates):
+            log.info("Taking %s, nearest to the model's dates.", listed(bands.dates))
     return scene.assign_coords(variable=("band", list(bands.variables)))
 
 

@@ -34,5 +34,5 @@ def test_only_the_order_of_the_fit_is_mapped(dates, ndvi):
     assert (labels == truth)[truth > 0].mean() > 0.95
     given = np.arange(dates)
     for order in given[::-1], np.roll(given, 1), [0, 2, 1, *given[3:]]:
-        with pytest.raises(geohmm.GeohmmError, match="another order"):
+        with pytest.raises(geohmm.GeohmmError, match="order"):
             geohmm.segment(stack[order], model=model)

@@ -80,28 +80,73 @@ def test_clusters_of_a_season_resume_from_a_checkpoint(files, tmp_path):
     assert kappa(once[TRUTH > 0], TRUTH[TRUTH > 0]) > 0.6
 
 
-def test_a_model_carries_to_other_dates_of_another_year_in_any_units(first):
+def test_a_model_carries_to_other_dates_of_another_year_in_stored_numbers(first):
     later = cube(2027, images=17)
     plain = geohmm.segment(later, model=first.model)
     assert error(plain) < 0.2
-    unscaled = later.map(lambda band: band.where(band > 0).drop_attrs() * 1.07 + 300)
-    assert error(geohmm.segment(unscaled, model=first.model)) < error(plain) + 0.03
+    unscaled = later.map(lambda band: band.where(band > 0).drop_attrs())
+    assert error(geohmm.segment(unscaled, model=first.model)) < error(plain) + 0.001
 
 
-def test_other_months_are_refused_and_so_is_another_hemisphere(first):
-    later = cube(2025)
-    with pytest.raises(GeohmmError, match="cover those months"):
-        geohmm.segment(later.isel(time=slice(7)), model=first.model)
+def test_another_hemisphere_is_refused(first):
     with pytest.raises(GeohmmError, match="resembles no class"):
-        geohmm.segment(later.roll(time=6), model=first.model)
+        geohmm.segment(cube(2025).roll(time=6), model=first.model)
 
 
-def test_dates_that_are_all_cloud_cover_nothing(first):
-    later = cube(2025)
-    with pytest.raises(GeohmmError, match="cover those months"):
-        geohmm.segment(
-            later.map(lambda b: b.copy(data=b.values * (np.arange(12) < 6)[:, None, None])), model=first.model
-        )
+def test_a_model_and_samples_map_the_first_weeks_and_confidence_grows_with_the_season(first):
+    later, samples = cube(2025), geohmm.extract(first.scene, train=TRAIN)
+    parts = [later.isel(time=slice(count)) for count in (1, 4, 12)]
+    results = [geohmm.segment(part, model=first.model) for part in parts]
+    sure = [np.nanmean(result.confidence) for result in results]
+    assert sure[0] < sure[1] < sure[2] and error(results[0]) > error(results[1]) > error(results[2])
+    for part, result in zip(parts, results, strict=True):
+        np.testing.assert_array_equal(result.labels.values > 0, (part["red"] > 0).any("time"))
+    assert error(geohmm.segment(parts[1], train=samples)) < error(results[1]) + 0.1
+
+
+def test_a_model_that_saw_no_gaps_in_training_needs_the_whole_season(files):
+    model, later = geohmm.fit(files, train=TRAIN, emission="normal"), cube(2025)
+    clouded = later.map(lambda band: band.copy(data=band.values * (np.arange(12) < 6)[:, None, None]))
+    for part in later.isel(time=slice(7)), clouded:
+        with pytest.raises(GeohmmError, match="cover those months"):
+            geohmm.segment(part, model=model)
+
+
+WEST = (np.arange(256) < 100) & (TRUTH > 0)
+# Reflectance in each band, and how far a date goes towards it.
+VEILS = {
+    "cloud": ([0.6, 0.6, 0.6, 0.65, 0.5, 0.4], 1),
+    "snow": ([0.85, 0.85, 0.8, 0.7, 0.1, 0.08], 1),
+    "haze": ([0.4, 0.35, 0.3, 0.35, 0.25, 0.2], 0.25),
+    "shadow": ([0.02, 0.02, 0.01, 0.02, 0.01, 0.01], 0.6),
+    "corrupt": ([6] * 6, 1),
+}
+
+
+@pytest.mark.parametrize("name", VEILS)
+def test_an_unmasked_date_costs_little_more_than_a_masked_one_and_a_bright_one_is_named(first, name, caplog):
+    season, (colours, amount) = cube(2024), VEILS[name]
+    at = int((season["red"].values[3:-1] > 0)[:, WEST].mean(1).argmax()) + 3
+    masked = season.copy(deep=True)
+    for band, other, colour in zip(season.values(), masked.values(), colours, strict=True):
+        stored, other.values[at, :, :100] = band.values[at, :, :100], 0
+        stored[:] = (stored + amount * (1000 + 1e4 * colour - stored.astype(float))) * (stored > 0)
+    wrong = [geohmm.segment(one, model=first.model).labels.values != TRUTH for one in (season, masked)]
+    assert wrong[0][WEST].mean() < wrong[1][WEST].mean() + (0.005 if amount == 1 else 0.08)
+    if amount == 1:
+        assert f"left out: {season['time'].values[at].astype('M8[D]')}" in caplog.text
+
+
+def test_radar_and_optical_dates_each_map_what_the_other_lacks():
+    optical, rng = cube(2024), np.random.default_rng(0)
+    curves = rng.normal(-12, 1.5, (9, 7))[:, TRUTH] + rng.normal(0, 1, (9, 256, 256))
+    days = pd.date_range("2024-03-20", periods=9, freq="24D")
+    radar = xr.Dataset({"vv": (("time", "y", "x"), np.where(TRUTH, curves, np.nan))}, {"time": days})
+    alone = [error(geohmm.segment(one, train=TRAIN)) for one in (optical, radar)]
+    both = geohmm.segment([optical, radar], train=TRAIN)
+    assert error(both) < min(alone) + 0.01
+    for one, usual in zip((optical, radar), alone, strict=True):
+        assert error(geohmm.segment(one, model=both.model)) < usual + 0.06
 
 
 def test_an_undated_stack_with_many_gaps_is_filled_too():
@@ -138,19 +183,26 @@ def test_an_estimator_on_one_scene_follows_the_seed():
     assert error(maps[0]) < 0.2
 
 
-def test_samples_of_other_years_pool_by_name_with_the_scene_s_own(files, tmp_path):
+def test_samples_of_other_years_pool_by_name_and_a_crop_that_only_they_have_is_found(files, tmp_path):
     early, other_codes = tmp_path / "2022.parquet", {7 - value: name.upper() for value, name in NAMES.items()}
-    geohmm.extract(
-        cube(2022, 15), early, train=np.where(TRAIN, 7 - TRAIN, 0) * (TRUTH > 3), legend=other_codes
-    )
-    late = geohmm.extract(cube(2023), train=TRAIN * (TRUTH <= 3), legend=NAMES)
-    result = geohmm.segment(files, train=[late, early])
-    assert [name.lower() for name in result.model.legend.names] == list(NAMES.values())
-    assert error(result) < 0.2
-    both = geohmm.segment(files, train=[early, TRAIN * (TRUTH <= 3)], legend=NAMES)
-    assert both.model.legend.names == FARM.legend.names and error(both) < 0.15
+    geohmm.extract(cube(2022, 15), early, train=np.where(TRAIN, 7 - TRAIN, 0), legend=other_codes)
+    both = geohmm.segment(files, train=[early, TRAIN * (TRUTH != 1)], legend=NAMES)
+    assert both.model.legend.names == FARM.legend.names and error(both) < 0.1
+    assert (both.labels.values[TRUTH == 1] == 1).mean() > 0.7
     with pytest.raises(GeohmmError, match="--legend"):
         geohmm.segment(files, train=[early, TRAIN])
+    maize = geohmm.extract(cube(2023), train=TRAIN * (TRUTH == 1))
+    with pytest.raises(GeohmmError, match="its year cannot be told from its crops"):
+        geohmm.segment(files, train=[maize, TRAIN * (TRUTH != 1)])
+
+
+def test_clouds_over_one_class_s_training_fields_do_not_become_its_mark():
+    season = cube(2024)
+    clouded = (TRUTH == 1) & (np.random.default_rng(0).random((8, 8)) < 0.8).repeat(32, 0).repeat(32, 1)
+    for band in season.values():
+        band.values[:5, clouded] = 0
+    labels = geohmm.segment(cube(2024), model=geohmm.fit(season, train=TRAIN)).labels.values
+    assert (labels[TRUTH == 1] == 1).mean() > 0.8
 
 
 def test_the_command_extracts_physical_values_and_trains_on_them(tmp_path):
@@ -165,16 +217,19 @@ def test_the_command_extracts_physical_values_and_trains_on_them(tmp_path):
     assert error(geohmm.segment(unscaled, train=samples)) < 0.1
 
 
-def test_ground_without_half_the_season_is_nodata_unless_training_has_such_ground(first, caplog):
+def test_ground_without_half_the_season_is_mapped_with_less_confidence(first, caplog):
     season = cube(2024)
     for band in season.values():
-        band[:7, :, :100] = 0
-    west = (np.arange(256) < 100) & (TRUTH > 0)
-    for source in {"model": first.model}, {"train": TRAIN * ~west}:
-        labels = geohmm.segment(season, **source).labels.values
-        assert not labels[west].any() and (labels == TRUTH)[~west].mean() > 0.93
-    assert "lacks clear dates for much of the season" in caplog.text
-    assert (geohmm.segment(season, train=TRAIN).labels.values == TRUTH)[west].mean() > 0.5
+        band[5:, :, :100] = 0
+    seen = (season["red"].values > 0).any(0)
+    for source in {"model": first.model}, {"train": TRAIN * ~WEST}:
+        with caplog.at_level("INFO", "geohmm"):
+            result = geohmm.segment(season, **source)
+        right, sure = result.labels.values == TRUTH, result.confidence.values
+        np.testing.assert_array_equal(result.labels.values > 0, seen)
+        assert right[WEST].mean() > 0.5 and right[~WEST].mean() > 0.9
+        assert np.nanmean(sure[WEST]) < min(np.nanmean(sure[~WEST]) - 0.02, right[WEST].mean() + 0.15)
+    assert f"{1 - seen.mean():.1%} of the scene has no clear date" in caplog.text
 
 
 def test_usual_encodings_are_converted_exactly_even_for_one_date_or_a_corner(first):
@@ -199,7 +254,7 @@ def test_fields_that_are_given_twice_count_once():
 
 def test_a_late_year_is_brought_into_step(first, caplog):
     season = cube(2024)
-    late = season.assign_coords(time=season.time + pd.Timedelta(days=3 * 365 + 20))
+    late = season.assign_coords(time=season.time + pd.Timedelta(days=3 * 365 + 24))
     with caplog.at_level("INFO", "geohmm"):
         assert error(geohmm.segment(late, model=first.model)) < error(first) + 0.005
-    assert "20 days later" in caplog.text
+    assert "24 days later" in caplog.text

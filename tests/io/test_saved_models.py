@@ -83,9 +83,9 @@ def test_rioxarray_s_bands_keep_their_names_when_reordered(scene, first):
     np.testing.assert_array_equal(geohmm.segment(backwards, model=first.model).labels, TRUTH)
 
 
-def test_an_offset_that_the_model_has_not_seen_is_taken_off(first, notes):
-    np.testing.assert_array_equal(geohmm.segment(IMAGE + 2000, model=first.model).labels, TRUTH)
-    assert "swir2 x 1 -2000" in notes.text
+def test_sentinel_2_s_offset_is_taken_off(first, notes):
+    np.testing.assert_array_equal(geohmm.segment(IMAGE + 1000, model=first.model).labels, TRUTH)
+    assert "swir2 of the scene: x 1 -1000" in notes.text
 
 
 def test_imagery_given_as_probabilities_is_pointed_out(first, notes):

@@ -94,7 +94,7 @@ def test_a_normal_is_recovered_when_no_pixel_has_every_band():
     np.testing.assert_allclose(normal.covariances[0], covariance, atol=0.04)
 
 
-def test_sub_classes_separate_what_one_normal_cannot():
+def test_the_network_separates_what_one_normal_cannot():
     image, truth, _ = fields((120, 120), classes=4, bands=1, apart=4)
     truth = truth % 2 + 1
     maps = [

@@ -45,14 +45,18 @@ def test_bands_are_matched_by_name_and_a_misfit_is_refused():
         geohmm.segment(IMAGE[:2], model=model)
 
 
-@pytest.mark.parametrize(
-    ("gain", "shift"), [(10_000, 0), (1e-4, 0), (1, 1.5), (1.3, -2), (2, -7), (1e4, 1000)]
-)
-def test_a_gain_and_an_offset_are_corrected(gain, shift):
-    first = geohmm.segment(IMAGE, train=patches(TRUTH))
-    moved = geohmm.segment(IMAGE * gain + shift, model=first.model)
-    assert (moved.labels != first.labels).mean() < 0.01
-    np.testing.assert_allclose((moved.model.means - shift) / gain, first.model.means, atol=0.1)
+@pytest.mark.parametrize(("gain", "shift"), [(1e4, 0), (1e4, 1000), (1, 0.1), (1 / 2.75e-5, 0.2 / 2.75e-5)])
+def test_a_usual_encoding_is_converted_exactly(gain, shift):
+    reflectance = 0.15 + IMAGE / 100
+    first = geohmm.segment(reflectance, train=patches(TRUTH))
+    moved = geohmm.segment(reflectance * gain + shift, model=first.model)
+    assert (moved.labels != first.labels).mean() < 1e-3
+
+
+@pytest.mark.parametrize(("gain", "shift"), [(1, 1.5), (1.3, -2), (2, -7)])
+def test_any_other_gain_or_offset_is_refused(gain, shift):
+    with pytest.raises(GeohmmError, match="resembles no class"):
+        geohmm.segment(IMAGE * gain + shift, model=geohmm.fit(IMAGE, train=patches(TRUTH)))
 
 
 def test_a_scene_that_no_gain_explains_is_refused():
@@ -82,7 +86,7 @@ def test_a_model_of_probabilities_has_no_means_and_cannot_adapt():
 @pytest.mark.parametrize(
     ("path", "value"),
     [
-        (["version"], 3),
+        (["version"], 4),
         (["version"], 1),
         (["format"], "other"),
         (["priors"], [1, 1]),

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from geohmm import GeohmmError
-from geohmm.model.bands import Bands, Storage, calendar_of, is_season, onto_calendar, with_dates_by_gaps
+from geohmm.model.bands import Bands, Storage, calendar_of, into_year_of, is_season, with_dates_by_gaps
 from geohmm.model.features.season import GapFill, Project, Projector
 
 
@@ -36,13 +36,22 @@ def test_filling_is_numpy_interp_and_projecting_is_a_product(seed, dates, wanted
     stored[rng.random(stored.shape) < cloudy] = 7
     storage = Storage(*np.repeat([[1e-4], [-0.1], [7]], 3 * dates, 1))
     fill = GapFill.fit(calendar, rng.uniform(0.1, 0.5, (3 * wanted, 99)))
+    if fades := seed % 2:
+        fill = fill.fading_to(usual := rng.random(4 * wanted))
     filler = fill.on(calendar, observed, storage)
 
     red, nir, vv = np.where(stored == 7, np.nan, stored * 1e-4 - 0.1).swapaxes(0, 1)
     series = np.array([np.sqrt(red), np.sqrt(nir), vv, (nir - red) / (nir + red)])
     filled = np.apply_along_axis(interpolated, 1, series, days, calendar_days)
     expected = np.vstack([filled[:3].swapaxes(0, 1).reshape(-1, pixels), filled[3]])
-    enough = np.isfinite(series).sum(1).max(0) >= min(3, np.ceil(wanted / 4))
+    if fades:
+        apart = abs(calendar_days[:, None] - days)[:, :, None]
+        weights = np.interp(np.where(np.isfinite(series)[:, None], apart, 99).min(2), [16, 40], [1, 0])
+        each = np.vstack([weights[:3].swapaxes(0, 1).reshape(-1, pixels), weights[3]])
+        expected = np.vstack(
+            [usual[:, None] + np.nan_to_num(expected - usual[:, None]) * each, *weights[::2]]
+        )
+    enough = np.isfinite(series).any((0, 1))
     expected[:, ~enough] = np.nan
     np.testing.assert_allclose(filler(stored.reshape(-1, pixels)), expected, atol=1e-5)
 
@@ -61,35 +70,29 @@ def test_radar_power_is_filled_in_logs():
 
 
 def test_a_long_series_is_thinned_evenly():
-    calendar = calendar_of(dated(range(0, 351)))
-    assert set(np.diff(calendar.days[::2])) == {10} and calendar.dates[-1] == date(2024, 12, 16)
+    calendar = calendar_of(dated(range(0, 317)))
+    assert set(np.diff(calendar.days[::2])) == {4} and calendar.dates[-1] == date(2024, 11, 12)
 
 
-@pytest.mark.parametrize(
-    ("days", "covers"),
-    [
-        (range(100, 290, 16), True),
-        (range(0, 365, 30), True),
-        (range(60, 210, 10), False),
-        (range(180, 330, 10), False),
-        ([95, 105, 115, 265, 275, 285], False),
-    ],
-)
-def test_which_dates_cover_a_calendar(days, covers):
-    calendar, observed = dated(range(100, 281, 10)), dated(days, year=2019)
-    if covers:
-        moved = onto_calendar(calendar, observed)[1]
-        assert 0 <= (calendar.dates[0] - moved.dates[0]).days <= 32
-    else:
-        with pytest.raises(GeohmmError, match="from 10 April to 7 October"):
-            onto_calendar(calendar, observed)
+def test_a_date_that_is_far_bluer_than_both_its_neighbours_is_a_gap_for_its_sensor_alone():
+    bands = dated(range(0, 50, 10), ["blue", "nir", "vv"])
+    fill = GapFill.fit(bands, np.random.default_rng(0).uniform(0.02, 0.08, (15, 999)))
+    series = (
+        np.array([[3, 4, 30, 5, 6], [3, 4, 8, 5, 6], [30, np.nan, 4, 5, 30], [3, 4, 30, 30, np.nan]]) / 100
+    )
+    found = fill.on(bands, bands, Storage.plain(15)).spikes(series.T.repeat(3, 0)).reshape(5, 3, 4)
+    assert [np.flatnonzero(pixel).tolist() for pixel in found[:, 1].T] == [[2], [], [0, 4], []]
+    assert (found[:, 0] == found[:, 1]).all() and not found[:, 2].any()
 
 
-def test_a_season_may_cross_new_year_and_two_seasons_need_a_choice():
+def test_any_part_of_a_season_finds_its_year_even_across_new_year_and_two_seasons_need_a_choice():
     calendar = dated(range(280, 460, 12))
-    assert onto_calendar(calendar, dated(range(285, 460, 9), year=2016))[1].dates[0] == date(2024, 10, 12)
+    for days in range(285, 460, 9), [285]:
+        assert into_year_of(calendar, dated(days, year=2016)).dates[0] == date(2024, 10, 12)
     with pytest.raises(GeohmmError, match="--season"):
-        onto_calendar(calendar, dated(range(280, 830, 12)))
+        into_year_of(calendar, dated(range(280, 830, 12)))
+    with pytest.raises(GeohmmError, match="from 7 October to 24 March"):
+        into_year_of(calendar, dated(range(130, 240, 12)))
 
 
 def test_an_undated_stack_is_a_series_only_if_its_gaps_are_many():

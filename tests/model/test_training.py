@@ -13,16 +13,11 @@ from geohmm.engine.sample import WindowSample
 from geohmm.io.reader import Pixels
 from geohmm.io.source import Source
 from geohmm.kernels.planes import from_rows
-from geohmm.model.bands import Bands
-from geohmm.model.calibration import fit_calibration, with_pixel_evidence
-from geohmm.model.emissions.emission import TrainingData
-from geohmm.model.emissions.mixture import Mixture
+from geohmm.model.calibration import ClassShares, fit_calibration, with_pixel_evidence
 from geohmm.model.emissions.network import Network
 from geohmm.model.emissions.variance import FieldSample, VarianceComponents
-from geohmm.model.features.season import fit_discriminants
-from geohmm.model.spectra import Spectra
 from geohmm.training.groups import groups_of, variogram_range
-from geohmm.training.held_out import without_strays
+from geohmm.training.held_out import choose
 from geohmm.training.pixels import Labelled, read_labelled
 from geohmm.window import Window
 
@@ -55,8 +50,6 @@ def test_a_new_field_lies_where_the_prior_expects_it(count):
     rng, fields = np.random.default_rng(count), np.arange(100 * count).repeat(30)
     rows = 2 * rng.normal(size=(100 * count, 3))[fields] + rng.normal(size=(len(fields), 3))
     hierarchy = VarianceComponents.of(sample_of(rows, fields // count, fields))
-    np.testing.assert_allclose(hierarchy.within, np.eye(3), atol=0.1)
-    np.testing.assert_allclose(hierarchy.between, 4 * np.eye(3), atol=1)
     expected = 1 + 4 * (1 + 1 / count)
     assert np.trace(hierarchy.new_field.mean(0)) / 3 == pytest.approx(expected, rel=0.15)
 
@@ -82,35 +75,40 @@ def test_the_network_kernel_matches_numpy(classes, bands):
     np.testing.assert_allclose(to_rows(scores, 70), 0.75 * densities + 0.25 * logits, atol=1e-4)
 
 
-def test_the_network_alone_learns_a_chequered_border():
+def error_of_points(rows, classes):
+    """Train on every other one of unrelated points, and map them one by one."""
+    image, truth = rows.T.reshape(-1, 40, 50), np.uint8(classes + 1).reshape(40, 50)
+    trained = np.indices(truth.shape).sum(0) % 2 == 0
+    labels = geohmm.segment(
+        image, train=truth * trained * (np.arange(40) % 2)[:, None].astype("uint8"), method="ml"
+    ).labels.values
+    return np.mean((labels != truth)[~trained])
+
+
+def test_held_out_points_bring_in_the_network_for_a_chequered_border():
     rows = np.random.default_rng(0).uniform(-1, 1, (2000, 2)) * [1, 50] + [3, -20]
-    classes = ((rows[:, 0] > 3) ^ (rows[:, 1] > -20)).astype(int)
-    sample = sample_of(rows[:1000], classes[:1000], np.arange(1000))
-    mixture = Mixture.train("mixture", TrainingData(sample.rows, sample.classes, None, sample, False, 0, 1))
-    found = to_rows(mixture.scores(Spectra.from_rows(rows[1000:])), 1000).argmax(1)
-    assert np.mean(found != classes[1000:]) < 0.06
+    assert error_of_points(rows, (np.sin(5 * rows[:, 0]) > 0) ^ (rows[:, 1] > -20)) < 0.15
 
 
-def test_discriminants_find_a_faint_difference_under_loud_noise():
-    rng, classes = np.random.default_rng(0), np.arange(2000) % 2
-    faint = np.resize([0.35, -0.35], 60)
+def test_a_faint_difference_is_found_under_loud_noise_in_many_bands():
+    rng = np.random.default_rng(0)
+    classes = rng.integers(2, size=2000)
     rows = rng.normal(size=(2000, 20)) @ rng.normal(size=(20, 60)) + rng.normal(size=(2000, 60)) / 2
-    rows += classes[:, None] * faint
-    sample = sample_of(rows[:1000], classes[:1000], np.arange(1000))
-    planes = fit_discriminants(sample, Bands.plain([str(band) for band in range(60)]))[0].apply(rows[1000:])
-    centres = np.array([planes[classes[1000:] == k].mean(0) for k in (0, 1)])
-    nearest = np.square(planes[:, None] - centres).sum(2).argmin(1)
-    assert np.mean(nearest != classes[1000:]) < 0.05
+    assert error_of_points(rows + classes[:, None] * np.resize([0.35, -0.35], 60), classes) < 0.07
 
 
-def test_only_a_stray_is_left_out():
-    rng, fields = np.random.default_rng(0), np.arange(16)
-    rows = rng.normal(size=(16, 40)) + 5 * (fields >= 8)[:, None]
-    assert len(without_strays(sample_of(rows, fields // 8, fields)).rows) == 16
-    rows[3] -= 4
-    np.testing.assert_allclose(
-        without_strays(sample_of(rows, fields // 8, fields)).rows, np.delete(rows, 3, 0), rtol=1e-6
-    )
+def test_a_preferred_setting_stays_until_enough_fields_favour_another():
+    def chosen(fields, pixels):
+        return choose(np.repeat([[1.0], [0.0]], fields * pixels, 1), np.arange(fields).repeat(pixels))
+
+    assert [chosen(1, 1000), chosen(2, 1000), chosen(5, 1)] == [0, 0, 1]
+
+
+def test_priors_move_from_the_labels_shares_towards_the_scene_s():
+    rng, true = np.random.default_rng(0), np.array([0.7, 0.2, 0.1])
+    values = 4 * rng.choice(3, 20_000, p=true) + rng.normal(size=20_000)
+    priors = ClassShares(np.full(3, 1 / 3), 2).priors(-np.square(values - 4 * np.arange(3)[:, None]))
+    np.testing.assert_allclose(priors**0.5 / np.sum(priors**0.5), 0.6 / 3 + 0.4 * true, atol=0.01)
 
 
 def test_reach_follows_the_size_of_fields_and_is_nil_for_unrelated_pixels():
@@ -210,7 +208,10 @@ def test_adapting_is_taken_up_where_a_few_points_describe_the_classes_badly():
     image, truth, _ = district(4, apart=3, between=0, bands=12)
     train = truth * (np.indices(truth.shape) % 40 == 6).all(0)
     errors = [
-        (geohmm.segment(image, train=train, method="ml", adapt=adapt).labels.values != truth).mean()
+        (
+            geohmm.segment(image, train=train, method="ml", emission="normal", adapt=adapt).labels.values
+            != truth
+        ).mean()
         for adapt in (False, True)
     ]
     assert errors[1] < 0.7 * errors[0]

@@ -67,8 +67,8 @@ class Imagery:
         variables = self.scene["variable"].to_numpy()
         names = []
         for acquisition in self._clearest():
-            bands = np.flatnonzero(self.scene["acquisition"] == acquisition)
-            names += self.scene["band"].to_numpy()[bands[_view(variables[bands].tolist())]].tolist()
+            taken = np.flatnonzero(self.scene["acquisition"] == acquisition)
+            names += self.scene["band"].to_numpy()[taken[_view(variables[taken].tolist())]].tolist()
         values = self._few_bands
         if values is None:
             values = self._thinned(self._with(dict.fromkeys(names)), self.step, np.inf)

@@ -15,6 +15,7 @@ from geohmm.model.spectra import Spectra
 from geohmm.options import EMISSIONS
 
 if TYPE_CHECKING:
+    from geohmm.model.emissions.network import Network
     from geohmm.model.emissions.variance import FieldSample
 
 # Given which pixels (y, x) may be taken, draws their rows, columns and positions in the scene.
@@ -29,8 +30,7 @@ class TrainingData(NamedTuple):
     units: Standardise
     sample: "FieldSample"  # some of them, weighted by field
     texture: bool  # the sample's last column is its roughness
-    noise: np.ndarray | float  # a covariance that new fields have on top of what the sample shows
-    network_share: float
+    network: "Network | None"  # for an emission that can use one
 
 
 class Emission(Struct, dict=True, tag_field="kind", forbid_unknown_fields=True):
@@ -63,6 +63,11 @@ class Emission(Struct, dict=True, tag_field="kind", forbid_unknown_fields=True):
     def name(self) -> str:
         return str(self.__struct_config__.tag)
 
+    @property
+    def is_network(self) -> bool:
+        """Whether a network alone scores the pixels. A season's has seen long gaps in training."""
+        return False
+
     def choices(self) -> dict[str, Any]:
         """Return what the last fit chose, for the history."""
         return {}
@@ -72,7 +77,7 @@ class Density(Emission):
     """A density of standardised pixels for each class, which EM can refit."""
 
     describes_classes = True
-    robust: ClassVar[bool] = False  # it takes skewed bands in logs, is denoised, and leaves out wrong labels
+    robust: ClassVar[bool] = False  # it takes skewed bands in logs, is denoised, and may use a network
     fewest_pixels: ClassVar[int] = 1  # that a class needs
 
     @property

@@ -1,6 +1,6 @@
-"""The default emission: several heavy-tailed sub-classes for each class, with texture and a perceptron."""
+"""The default emission: a weighted sum of heavy-tailed log densities, a network and texture."""
 
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from msgspec import Struct
@@ -10,68 +10,12 @@ from geohmm.compute.store import Totals
 from geohmm.kernels import planes
 from geohmm.kernels.emissions import add_regressions
 from geohmm.kernels.posteriors import exponentiate
-from geohmm.model.emissions.emission import Sampler, TrainingData
+from geohmm.model.emissions.emission import Sampler, TrainingData, room_for_scores
 from geohmm.model.emissions.network import Network
 from geohmm.model.emissions.normal import Normal, fit_normals, invertible, pooled
 from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.spectra import Spectra
-
-MOST_SUB_CLASSES = 6
-MOST_MEANS = 36  # sub-classes x bands; with many bands any split fits single fields, and scoring is slow
-PIXELS_PER_BAND = 2  # that each sub-class needs
-SMALLEST_GAIN = 0.04  # in mean log-likelihood for six bands, for which another sub-class is worth its time
-ITERATIONS = 6  # after each split
-
-
-class SubClasses(NamedTuple):
-    shares: np.ndarray
-    means: np.ndarray
-    covariances: np.ndarray
-
-
-def sub_classes(rows: np.ndarray, weights: np.ndarray, target: np.ndarray) -> SubClasses | None:
-    """Split the widest sub-class for as long as that pays. Return None if it never does.
-
-    `weights` (pixel,) sum to 1. Covariances are shrunk towards `target`, which counts as a pixel a band.
-    """
-    bands, pixels = rows.shape[1], 1 / (weights @ weights)
-    most = int(min(MOST_SUB_CLASSES, MOST_MEANS / bands, pixels / (PIXELS_PER_BAND * (bands + 1))))
-    if most < 2:
-        return None
-    needed = SMALLEST_GAIN * max(bands / 6, 1) + bands * (bands + 3) / 2 / max(pixels, 1000)
-    columns = np.ascontiguousarray(rows.T, float)
-
-    def step(members: np.ndarray) -> tuple[SubClasses, np.ndarray, float]:
-        """From memberships (sub-class, pixel) to the next ones, with the mean log-likelihood."""
-        weighted = members * weights
-        shares = weighted.sum(1) + 1e-9
-        means = weighted @ columns.T / shares[:, None]
-        centred = columns - means[:, :, None]
-        scatters = pixels * (centred * weighted[:, None]) @ centred.mT
-        covariances = invertible((scatters + bands * target) / (pixels * shares + bands)[:, None, None])
-        whiten = np.linalg.inv(np.linalg.cholesky(covariances))
-        scales = np.log(shares) + np.log(np.diagonal(whiten, axis1=1, axis2=2)).sum(1)
-        scores = scales[:, None] - np.square(whiten @ centred).sum(1) / 2
-        peaks = scores.max(0)
-        members = np.exp(scores - peaks)
-        totals = members.sum(0)
-        return SubClasses(shares, means, covariances), members / totals, weights @ (peaks + np.log(totals))
-
-    fit, members, likelihood = step(np.ones((1, len(rows))))
-    while len(members) < most:
-        variances, axes = np.linalg.eigh(fit.covariances)
-        widest = np.argmax(fit.shares * variances[:, -1])
-        beyond = (rows - fit.means[widest]) @ axes[widest, :, -1] > 0
-        members = np.vstack([members, members[widest] * beyond])
-        members[widest] *= ~beyond
-        for _ in range(ITERATIONS):
-            trial, members, trial_likelihood = step(members)
-        if trial_likelihood - likelihood < needed:
-            break
-        fit, likelihood = trial, trial_likelihood
-    return fit if len(fit.shares) > 1 else None
-
 
 TEXTURE_TAILS = 8.0
 WEIGHT = 2.0  # denoising lets each spectrum count in several pixels, which roughness has to match
@@ -123,11 +67,13 @@ class Texture(Struct, forbid_unknown_fields=True):
 
 
 TAILS = 12.0
-NOVELTY = 4.0  # after n fields, the next is like none of them with probability NOVELTY / (NOVELTY + n)
 
 
 class Mixture(Normal, tag="mixture"):
-    """`means` and `covariances` are those of the sub-classes, in the order of their classes."""
+    """`means` and `covariances` are those of the sub-classes, in the order of their classes.
+
+    Training gives a class one. Models of formats 1 and 2 have up to seven.
+    """
 
     sizes: tuple[int, ...]  # the number of sub-classes in each class
     shares: np.ndarray  # the weight of each sub-class in its class
@@ -145,35 +91,30 @@ class Mixture(Normal, tag="mixture"):
 
     @classmethod
     def train(cls, name: str, data: TrainingData) -> Self:
-        """Give each class the density of a new field, and sub-classes for the kinds of field that it has."""
-        sample, texture, noise, network_share = _completed(data.sample), None, data.noise, data.network_share
+        """Give each class the density of a new field."""
+        sample, texture = _completed(data.sample), None
         if data.texture:
             sample, texture = (
                 sample._replace(rows=sample.rows[:, :-1]),
                 Texture.of(VarianceComponents.of(sample)),
             )
-        hierarchy, weights, fits = VarianceComponents.of(sample, noise), sample.shares, []
-        for k, (fields, pixels) in enumerate(zip(hierarchy.fields, hierarchy.pixels, strict=True)):
-            fit, members = (
-                SubClasses(np.ones(1), hierarchy.means[[k]], hierarchy.new_field[[k]]),
-                sample.classes == k,
-            )
-            # Points show nothing of the spread within a field, so that between fields stands in.
-            target = hierarchy.within + hierarchy.between * fields / pixels
-            if seen := sub_classes(sample.rows[members], weights[members], target):
-                shares = np.append(fields * seen.shares, NOVELTY) / (fields + NOVELTY)
-                fit = SubClasses(
-                    shares, np.vstack([seen.means, fit.means]), np.vstack([seen.covariances, fit.covariances])
-                )
-            fits.append(fit)
-        shares, means, covariances = map(np.concatenate, zip(*fits, strict=True))
-        network = Network.fit(sample, hierarchy, network_share) if network_share else None
+        components, classes = VarianceComponents.of(sample), sample.classes.max() + 1
         return cls(
-            means, covariances, tuple(len(fit.shares) for fit in fits), shares, TAILS, network, texture
+            components.means,
+            components.new_field,
+            (1,) * classes,
+            np.ones(classes),
+            TAILS,
+            data.network,
+            texture,
         )
 
     def blended(self, share: float) -> Self:
         return replace(self, network=replace(self.network, share=share) if self.network and share else None)
+
+    @property
+    def is_network(self) -> bool:
+        return bool(self.network and self.network.share == 1)
 
     @property
     def _owners(self) -> np.ndarray:
@@ -186,9 +127,14 @@ class Mixture(Normal, tag="mixture"):
         return scores
 
     def complete_scores(self, values: np.ndarray, bands: np.ndarray) -> np.ndarray:
-        scores = self._scores(values, bands, np.log(self.shares), np.cumsum((0, *self.sizes)), self.tails)
-        if self.network and len(bands) == self.means.shape[1]:  # only densities can do without some bands
-            self.network.blend(values, scores)
+        network = len(bands) == self.means.shape[1] and self.network  # only densities can do without bands
+        if network and network.share == 1:
+            scores = room_for_scores(values, len(self.sizes))
+            scores[:] = values[:, :1]  # for its gaps
+        else:
+            scores = self._scores(values, bands, np.log(self.shares), np.cumsum((0, *self.sizes)), self.tails)
+        if network:
+            network.blend(values, scores)
         return scores
 
     def statistics(
@@ -212,9 +158,10 @@ class Mixture(Normal, tag="mixture"):
         bands, target = means.shape[1], pooled(counts, covariances)
         trust = (counts / (counts + (bands + 1) * max(bands / 6, 1)))[:, None, None]
         shares = (counts + 1) / np.bincount(self._owners, counts + 1)[self._owners]
-        return replace(
-            self, means=means, covariances=invertible(target + trust * (covariances - target)), shares=shares
-        )
+        covariances = invertible(target + trust * (covariances - target))
+        # The network cannot adapt, so the densities need a say.
+        blend = self.blended(min(self.network.share, 0.5)) if self.network else self
+        return replace(blend, means=means, covariances=covariances, shares=shares)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         mixing = self.shares * (self._owners == np.arange(len(self.sizes))[:, None])

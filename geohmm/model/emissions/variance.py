@@ -44,18 +44,13 @@ class FieldSample(NamedTuple):
 
 
 class VarianceComponents(NamedTuple):
-    """Class means, and covariances within and between fields, each shrunk towards that of all classes."""
+    """Class means and covariances, whose parts within and between fields are shrunk towards all classes'."""
 
     means: np.ndarray  # (class, band)
-    fields: np.ndarray  # (class,) effective numbers, (sum of weights)^2 / sum of squared weights
-    pixels: np.ndarray
-    within: np.ndarray  # (band, band), of all classes
-    between: np.ndarray
     new_field: np.ndarray  # (class, band, band), the covariance of a pixel from a field not yet seen
 
     @classmethod
-    def of(cls, sample: FieldSample, noise: np.ndarray | float = 0) -> Self:
-        """`noise` (band, band) is a covariance that new fields have on top of what the sample shows."""
+    def of(cls, sample: FieldSample) -> Self:
         rows, classes, shares = sample.rows.astype(float), sample.classes, sample.shares
         bands = rows.shape[1]
         field_shares = np.bincount(sample.fields, shares)
@@ -78,8 +73,8 @@ class VarianceComponents(NamedTuple):
         class_between = _shrunk(n * class_between, n - 1, usual_between, prior)
         class_within = (m * class_within + 2 * prior * usual_within) / (m + 2 * prior)
         # The mean of n fields is itself off by between / n.
-        new_field = invertible(class_within + class_between * (1 + 1 / n) + noise)
-        return cls(means, fields, pixels, within, invertible(between + noise), new_field)
+        new_field = invertible(class_within + class_between * (1 + 1 / n))
+        return cls(means, new_field)
 
 
 def _shrunk(scatters: np.ndarray, freedom: np.ndarray, usual: np.ndarray, prior: float) -> np.ndarray:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from geohmm.model.bands import Bands, Storage
 from geohmm.model.features.filters import Convert, Denoise
-from geohmm.model.features.season import GapFill, Project, Projector
+from geohmm.model.features.season import GapFill, Project
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.features.step import Step
 from geohmm.model.spectra import Spectra
@@ -64,10 +64,6 @@ class Features(Struct, forbid_unknown_fields=True):
     def reach(self) -> int:
         return sum(step.reach for step in self.steps)
 
-    def corrected(self, gain: np.ndarray, shift: np.ndarray, bands: Bands) -> "Features":
-        """Return the steps for a scene whose physical values (band,) need `gain x value + shift` first."""
-        return self.with_step(self.steps[0].corrected(gain, shift, bands))  # type: ignore[union-attr]
-
     def invert(
         self, means: np.ndarray, covariances: np.ndarray, bands: Bands
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -76,10 +72,6 @@ class Features(Struct, forbid_unknown_fields=True):
             means, slopes = step.invert(means, bands)
             covariances = slopes.mT @ covariances @ slopes
         return means, covariances
-
-    def projector(self, calendar: Bands, observed: Bands, storage: Storage) -> Projector:
-        """Return the function that turns a season's stored values into the planes of `spectra`."""
-        return Projector(self.step(GapFill).on(calendar, observed, storage), self.step(Project))
 
     def spectra(self, stored: np.ndarray, storage: Storage) -> Spectra:
         """Run the steps on a tile of `stored` (band, y, x), which for a season holds the projected planes."""

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Self
 
 import numpy as np
@@ -11,17 +12,16 @@ from msgspec.structs import replace
 from geohmm.indices import INDICES
 from geohmm.kernels import planes
 from geohmm.kernels.lanes import WIDTH
-from geohmm.kernels.season import NO_PLANE, PLANES_AT_ONCE, RUN, Plan, fill, fill_and_project
-from geohmm.model.bands import Bands, Storage
-from geohmm.model.emissions.variance import FieldSample
+from geohmm.kernels.season import NO_PLANE, PLANES_AT_ONCE, RUN, Plan, fill, fill_and_project, observe
+from geohmm.model.bands import SAME_DATE, Bands, Storage
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.features.step import Step
-from geohmm.model.spectra import fewest_bands
 
 # Normalised differences, which need no unit.
 DIFFERENCES = (INDICES["ndvi"].bands, INDICES["ndmi"].bands, ("swir1", "swir2"), ("green", "red"))
 # The spread of reflectance grows with its level, and square roots even that out.
 REFLECTANCE = re.compile(r"coastal|blue|green|red|rededge\d|nir\d*|swir\d|mir")
+SPIKE = 1.0  # times the range of the middle 80% of a season's values
 QUANTUM = 1 / 512  # planes spread by about 1, and are kept as int16 to halve the cache that they need
 
 
@@ -37,15 +37,27 @@ class GapFill(Step, tag="fill"):
     shift: np.ndarray
     roots: tuple[bool, ...]
     floor: np.ndarray  # above 0, a variable such as radar power is taken in logs from there up
-    # The share of the calendar that must lie near a pixel's clear dates, or it is nodata.
+    spikes: np.ndarray  # above 0, an image is a gap where this variable jumps by more, as under a cloud
+    # With these means (feature,), a value fades to its mean over `fading` days from the nearest clear date,
+    # and each sensor's weights on the calendar follow as further features.
+    usual: np.ndarray | None = None
+    fading: tuple[float, float] = (float(SAME_DATE), 40.0)
+    # Models of format 2 saw no gaps in training, so they map only pixels with enough dates and mean weight.
+    fewest: int = 1
     coverage: Annotated[float, Meta(ge=0, le=1)] = 0.0
+
+    @classmethod
+    def plain(cls, calendar: Bands) -> Self:
+        """Return the step that only interpolates."""
+        zeros = np.zeros(len(calendar.series()))
+        return cls((), zeros + 1, zeros, (False,) * len(zeros), zeros, zeros)
 
     @classmethod
     def fit(cls, calendar: Bands, sample: np.ndarray) -> Self:
         """`sample` (band, pixel) holds physical values of the calendar's bands."""
         images, series = calendar.images(), calendar.series()
         differences = tuple((a, b) for a, b in DIFFERENCES if any({a, b} <= {*image} for image in images))
-        roots, floors = [], []
+        roots, floors, spikes = [], [], []
         for variable, bands in series.items():
             values = sample[bands, :: len(bands)].ravel()
             values = values[np.isfinite(values)]
@@ -55,22 +67,37 @@ class GapFill(Step, tag="fill"):
             floors.append(
                 values.min() / 2 if power and Standardise.fit(values[None], logs=True).floor[0] else 0
             )
-        return cls(
-            differences, np.ones(len(series)), np.zeros(len(series)), (*roots,), np.array(floors, float)
-        )
+            # Crops change little in the blue, which a cloud, haze or snow lifts most.
+            is_guide = variable == "blue" and len(bands) > 1 and len(values)
+            spikes.append(SPIKE * np.ptp(np.quantile(values, [0.1, 0.9])) if is_guide else 0)
+        ones = np.ones(len(series))
+        return cls(differences, ones, 0 * ones, (*roots,), floors * ones, spikes * ones)
+
+    def fading_to(self, means: np.ndarray) -> Self:
+        """Return the step with the features' `means` as their usual values."""
+        return replace(self, usual=means.astype(float))
 
     def planes_from(self, planes: int, bands: Bands) -> int | None:
-        shaped = self.gain.shape == self.shift.shape == self.floor.shape == (len(self.roots),)
-        sound = shaped and len(self.roots) == len(bands.series()) and (self.floor >= 0).all()
-        return len(self.with_indices(bands)) if sound and (self.gain > 0).all() else None
+        shapes = {np.shape(array) for array in (self.gain, self.shift, self.roots, self.floor, self.spikes)}
+        sound = shapes == {(len(bands.series()),)} and min(self.floor) >= 0 < min(self.gain)
+        sound &= self.usual is None or self.usual.shape == (len(self.with_indices(bands)),)
+        return len(self.features(bands)) if sound and self.fading[0] < self.fading[1] else None
 
-    def corrected(self, gain: np.ndarray, shift: np.ndarray, bands: Bands) -> Self:
-        """Return the step for a scene whose physical values (band,) need `gain x value + shift` first."""
-        first = [series[0] for series in bands.series().values()]
-        return replace(self, gain=self.gain * gain[first], shift=self.gain * shift[first] + self.shift)
+    def features(self, calendar: Bands) -> Bands:
+        """Describe the features: the bands, their indices, and the weights of each sensor's dates."""
+        values, weighed = self.with_indices(calendar), self._weighed(calendar)
+        both = values.take([*range(len(values)), *weighed])
+        return replace(both, variables=(*values.variables, *(f"seen {values.sensors[at]}" for at in weighed)))
+
+    def _weighed(self, calendar: Bands) -> list[int]:
+        firsts: dict[str, np.ndarray] = {}
+        for bands in calendar.series().values():
+            if self.usual is not None and not calendar.timeless[bands[0]]:
+                firsts.setdefault(calendar.sensors[bands[0]], bands)
+        return [band for bands in firsts.values() for band in bands]
 
     def with_indices(self, bands: Bands) -> Bands:
-        """These bands and then their indices. For the calendar, that describes the features."""
+        """Describe these bands and then their indices."""
         pairs = self._pairs(bands)
         both = bands.take([*range(len(bands)), *(a for a, _ in pairs)])
         variables = [f"{bands.variables[a]} - {bands.variables[b]}" for a, b in pairs]
@@ -88,25 +115,25 @@ class GapFill(Step, tag="fill"):
         return (values - self.shift[variables]) / gain, np.eye(means.shape[1], len(bands)) * slopes[:, None]
 
     def on(self, calendar: Bands, observed: Bands, storage: Storage) -> "Filler":
-        """For a scene that has the calendar's variables, on dates of the calendar's own year."""
+        """Prepare to fill a scene that has some of the calendar's variables, on dates of the same year."""
         features, offered = self.with_indices(calendar), self.with_indices(observed)
         wanted, found = features.series(), offered.series()
-        targets, sources = list(wanted.values()), [found[variable] for variable in wanted]
+        targets, sources = list(wanted.values()), [found.get(name, np.zeros(0, int)) for name in wanted]
         lead = (observed.dates[0] - calendar.dates[0]).days if calendar.is_dated else 0
-        days, target_days = offered.days + lead, features.days
+        days, target_days = (offered.days + lead) * ~offered.timeless, features.days
         gain, shift = np.ones(len(observed)), np.zeros(len(observed))
         for variable, bands in enumerate(sources[: len(self.gain)]):
             gain[bands], shift[bands] = self.gain[variable], self.shift[variable]
-        earlier = [
-            np.searchsorted(days[bands], target_days[slots], "right")
-            for bands, slots in zip(sources, targets, strict=True)
-        ]
-        indices = 0, len(wanted) - len(self.gain)
+        indices, weighed = (0, len(wanted) - len(self.gain)), self._weighed(calendar)
+        seen = np.full(len(features), len(features) + len(weighed))
+        seen[weighed] = len(features) + np.arange(len(weighed))
         plan = Plan(
             gain=(storage.scale * gain).astype(np.float32),
             shift=(storage.offset * gain + shift).astype(np.float32),
             nodata=np.array(storage.nodata),
+            images=observed.image_numbers,
             pairs=np.array(self._pairs(observed), np.int64).reshape(-1, 2),
+            spikes=self.spikes.astype(np.float32),
             roots=np.pad(self.roots, indices),
             floors=np.pad(self.floor, indices).astype(np.float32),
             timed=~features.timeless[[slots[0] for slots in targets]],
@@ -116,11 +143,26 @@ class GapFill(Step, tag="fill"):
             first_target=np.cumsum([0, *map(len, targets)]),
             targets=np.concatenate(targets),
             target_days=target_days[np.concatenate(targets)].astype(np.float32),
-            earlier=np.concatenate(earlier),
-            fewest=fewest_bands(max(map(len, targets))),
+            earlier=np.zeros(0, int),
+            seen=seen[np.concatenate(targets)],
+            reach=(float(self.fading[0]), float(self.fading[1])),
+            fades=self.usual is not None,
+            usual=np.array(np.zeros(len(features)) if self.usual is None else self.usual, np.float32),
+            fewest=self.fewest,
             coverage=float(np.float32(self.coverage)),
         )
-        return Filler(plan, features)
+        return Filler(_in_time(plan), self.features(calendar))
+
+
+def _in_time(plan: Plan) -> Plan:
+    """Find how many of its variable's sources each target follows."""
+    sources, targets = (
+        np.split(plan.source_days, plan.first_source[1:-1]),
+        np.split(plan.target_days, plan.first_target[1:-1]),
+    )
+    return plan._replace(
+        earlier=np.concatenate([*map(partial(np.searchsorted, side="right"), sources, targets)])
+    )
 
 
 class Project(Step, tag="project"):
@@ -166,16 +208,27 @@ class Filler:
         shapes = (
             (len(plan.gain) + len(plan.pairs), RUN),
             (np.diff(plan.first_source).max() + 1, 4, WIDTH),
-            (len(plan.targets) + 1, WIDTH),
+            (len(self.features) + 1, WIDTH),
         )
         return tuple(planes.copy(np.zeros(shape, np.float32)) for shape in shapes)
 
-    def coverage(self, stored: np.ndarray) -> np.ndarray:
-        """Return the share of the calendar that lies near each pixel's clear dates; NaN if it has too few."""
-        return self(stored, 1)[-1]
+    def shifted(self, days: float) -> "Filler":
+        """Return the filler for a season whose dates are this much later."""
+        plan, timed = self.plan, np.repeat(self.plan.timed, np.diff(self.plan.first_source))
+        return Filler(
+            _in_time(plan._replace(source_days=plan.source_days + timed * np.float32(days))), self.features
+        )
 
-    def __call__(self, stored: np.ndarray, more: int = 0) -> np.ndarray:
-        out = np.empty((len(self.features) + more, *stored.shape[1:]), self.dtype)
+    def spikes(self, stored: np.ndarray) -> np.ndarray:
+        """Return where values (band, pixel), with NaN for gaps, are left out as spikes."""
+        (observed, nearest, _), kept = self.room(), []
+        for start in range(0, stored.shape[1], RUN):
+            observe(_flat(stored), start, self.plan, observed, nearest)
+            kept.append(np.isfinite(observed[: len(stored)]))
+        return np.isfinite(stored) & ~np.hstack(kept)[:, : stored.shape[1]]
+
+    def __call__(self, stored: np.ndarray) -> np.ndarray:
+        out = np.empty((len(self.features), *stored.shape[1:]), self.dtype)
         fill(_flat(stored), self.plan, *self.room(), _flat(out))
         return out
 
@@ -207,48 +260,18 @@ def _flat(values: np.ndarray) -> np.ndarray:
 
 
 PRINCIPAL_AXES = 12
-SMOOTHING_DAYS = 8.0  # about as much as fields and years differ in their timing
-HAZE = 0.2  # each date may be off by this much of the variance within classes, whatever other dates show
-RIDGE = 0.01
-FEW_PIXELS = 2  # the ridge grows by this over the number of pixels
 
 
 def fit_projection(rows: np.ndarray) -> Project:
     """Return the principal axes of standardised features (pixel, feature), for clusters."""
-    centre, scales, standard = _standardised(rows, np.full(len(rows), 1 / len(rows), np.float32))
+    centre, scales, standard = standardise_rows(rows, np.full(len(rows), 1 / len(rows), np.float32))
     variances, axes = np.linalg.eigh((standard.T @ standard).astype(float) / len(rows))
     axes = axes[:, ::-1][:, :PRINCIPAL_AXES] / np.sqrt(max(variances[-1], 1e-12))
     return Project.of(centre, scales[:, None] * axes, rows)
 
 
-def fit_discriminants(sample: FieldSample, features: Bands) -> tuple[Project, np.ndarray]:
-    """Fisher's discriminant axes and a few principal axes, of features that are smoothed in time.
-
-    Also the covariance (plane, plane) that regularises them. With it, a class spreads by up to 1.
-    """
-    weights = (sample.weights / sample.weights.sum()).astype(np.float32)
-    centre, scales, standard = _standardised(sample.rows, weights)
-    smooth, shares = _smoothing(features), np.bincount(sample.classes, weights)
-    members = (sample.classes == np.arange(len(shares))[:, None]) * weights
-    means = (members @ standard) / shares[:, None] @ smooth
-    standard *= np.sqrt(weights)[:, None]
-    total = smooth.T @ (standard.T @ standard) @ smooth
-    within = total - (means.T * shares) @ means
-    ridge = RIDGE + FEW_PIXELS / len(standard)
-    noise = HAZE * _same_date(within, features) + ridge * np.eye(len(within))
-    within += noise
-    discriminants = np.linalg.solve(within, (means[1:] - means[0]).T)
-    axes = np.linalg.qr(np.hstack([discriminants, np.linalg.eigh(total)[1][:, -PRINCIPAL_AXES:]]))[0]
-    variances, turn = np.linalg.eigh(axes.T @ within @ axes)
-    axes = axes @ turn / np.sqrt(variances)
-    # Very distinct classes must still lie well inside the range that planes are stored in.
-    axes /= max(np.abs(means @ axes).max() / 24, 1)
-    typical = sample.rows[:: len(standard) // 1000 + 1]
-    return Project.of(centre, scales[:, None] * (smooth @ axes), typical), axes.T @ noise @ axes
-
-
-def _standardised(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Centres, scales, and `(rows - centre) x scale` with 0 for a missing feature. `weights` sum to 1."""
+def standardise_rows(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return centres, scales, and `(rows - centre) x scale` with 0 for gaps. `weights` sum to 1."""
     missing = np.isnan(rows)
     origin = np.nan_to_num(np.fmax.reduce(rows[:: len(rows) // 64 + 1]))  # keeps float32 sums accurate
     centred = (rows - origin).astype(np.float32, copy=False)
@@ -262,21 +285,3 @@ def _standardised(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
     scales = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-6 * np.abs(centre))
     centred *= scales.astype(np.float32)
     return centre, scales, centred
-
-
-def _smoothing(features: Bands) -> np.ndarray:
-    """(feature, feature): each column is a Gaussian mean over the dates of one variable."""
-    if not features.is_dated:
-        return np.eye(len(features))
-    variables, days = np.array(features.variable_numbers), features.days
-    near = np.exp(-0.5 * np.minimum((days[:, None] - days) / SMOOTHING_DAYS, 10).clip(-10) ** 2)
-    near *= variables[:, None] == variables
-    return near / near.sum(0)
-
-
-def _same_date(covariance: np.ndarray, features: Bands) -> np.ndarray:
-    """For features of one date, the covariance of their variables, averaged over all dates; else 0."""
-    variables, dates = np.array(features.variable_numbers), np.array(features.acquisitions)
-    same, members = dates[:, None] == dates, np.eye(variables.max() + 1)[variables]
-    members /= np.sqrt(members.sum(0))
-    return (members.T @ (covariance * same) @ members)[np.ix_(variables, variables)] * same

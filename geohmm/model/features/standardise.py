@@ -63,10 +63,6 @@ class Standardise(Step, tag="standardise"):
         physical = np.where(logged, np.exp(means * logged), means) * self.spread + self.centre
         return physical, np.diag(np.where(logged, 1, self.spread))
 
-    def corrected(self, gain: np.ndarray, shift: np.ndarray, bands: Bands) -> Self:
-        """Return the step for a scene whose physical values (band,) need `gain x value + shift` first."""
-        return replace(self, centre=(self.centre - shift) / gain, spread=self.spread / gain)
-
     def reordered(self, order: np.ndarray) -> Self:
         return replace(self, centre=self.centre[order], spread=self.spread[order], floor=self.floor[order])
 
