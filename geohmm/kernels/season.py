@@ -5,11 +5,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import WIDTH, any_lane, as_floats, at_least, at_most, load, log, sqrt, store, where
+from geohmm.kernels.lanes import (
+    WIDTH,
+    any_lane,
+    as_floats,
+    at_least,
+    at_most,
+    is_nan,
+    load,
+    log,
+    sqrt,
+    store,
+    where,
+)
 
 RUN = 9 * WIDTH  # not a power of two, or the bands of one pixel would compete for one set of the cache
 NO_PLANE = -32768
-PLANES_AT_ONCE = 4
+PLANES_AT_ONCE = 3  # their sums fill AVX2's registers
 
 
 class Plan(NamedTuple):
@@ -29,6 +41,7 @@ class Plan(NamedTuple):
     roots: np.ndarray  # (variable,): whether its square root is taken
     floors: np.ndarray  # (variable,): above 0, it is taken in logs from there up
     timed: np.ndarray  # (variable,): whether it counts towards the dates that a pixel has
+    follows: np.ndarray  # (variable,): whether it has the sensor and the dates of the one before
     first_source: np.ndarray
     sources: np.ndarray
     source_days: np.ndarray
@@ -44,10 +57,21 @@ class Plan(NamedTuple):
     coverage: float  # and the mean weight
 
 
+class Room(NamedTuple):
+    """The kernels' scratch arrays. All but `observed` hold one vector of pixels."""
+
+    observed: np.ndarray  # (band and index, RUN)
+    series: np.ndarray  # (source, lane) of one variable
+    days: np.ndarray  # the same for their days, or NaN
+    nearest: np.ndarray  # (source, 2, lane)
+    weights: np.ndarray  # (target, 2, lane) of one variable
+    features: np.ndarray  # (feature + 1, lane)
+
+
 @kernel
-def observe(stored: np.ndarray, start: int, plan: Plan, observed: np.ndarray, nearest: np.ndarray) -> None:
-    """Put a run of pixels into `observed` (band and index, pixel), with NaN for gaps and spikes."""
-    count = min(RUN, stored.shape[1] - start)
+def observe(stored: np.ndarray, start: int, plan: Plan, room: Room) -> None:
+    """Put a run of pixels into `room.observed`, with NaN for gaps and spikes."""
+    observed, count = room.observed, min(RUN, stored.shape[1] - start)
     for band in range(len(stored)):
         source, target = stored[band, start : start + count], observed[band]
         gap, gain, shift = plan.nodata[band], plan.gain[band], plan.shift[band]
@@ -57,7 +81,7 @@ def observe(stored: np.ndarray, start: int, plan: Plan, observed: np.ndarray, ne
             target[x] = value * gain + shift if seen else np.float32(np.nan)
     for v in range(len(plan.spikes)):
         for x in range(0, count if plan.spikes[v] else 0, WIDTH):
-            _drop_spikes(plan, v, observed, x, nearest)
+            _drop_spikes(plan, v, observed, x, room.nearest)
     for index in range(len(plan.pairs)):
         for x in range(0, count, WIDTH):
             a, b = load(observed, (plan.pairs[index, 0], x)), load(observed, (plan.pairs[index, 1], x))
@@ -86,79 +110,100 @@ def _drop_spikes(plan: Plan, v: int, observed: np.ndarray, x: int, nearest: np.n
 
 
 @helper
-def _nearest_clear(plan: Plan, v: int, observed: np.ndarray, x: int, nearest: np.ndarray) -> Any:
-    """Give `nearest[t]` the clear value and day before source t, and those from it on; count clear dates."""
+def _carry(rows: np.ndarray, dates: int, nearest: np.ndarray) -> None:
+    """Give `nearest[t]` the last of `rows` before t that is not NaN, and the first from t on."""
+    before = after = as_floats(np.nan)
+    for t in range(dates + 1):
+        store(nearest, (t, 0, 0), before)
+        store(nearest, (dates - t, 1, 0), after)
+        forward, backward = load(rows, (t, 0)), load(rows, (max(dates - 1 - t, 0), 0))
+        before, after = (
+            where(forward == forward, forward, before),
+            where(backward == backward, backward, after),
+        )
+
+
+@helper
+def _weigh(plan: Plan, v: int, room: Room) -> Any:
+    """Find how far each of a variable's targets lies from one clear date to the next, and its weight.
+
+    Return the number of clear dates and the mean weight.
+    """
     first, dates = plan.first_source[v], plan.first_source[v + 1] - plan.first_source[v]
-    value, day, clear = as_floats(np.nan), as_floats(np.nan), as_floats(0)
+    far, slope = np.float32(plan.reach[1]), np.float32(1 / (plan.reach[1] - plan.reach[0]))
+    clear = covered = as_floats(0)
     for t in range(dates):
-        store(nearest, (t, 0, 0), value)
-        store(nearest, (t, 1, 0), day)
-        seen = load(observed, (plan.sources[first + t], x))
-        if plan.roots[v]:
-            seen = sqrt(at_least(seen, 0))
-        elif plan.floors[v]:
-            seen = where(seen == seen, log(at_least(seen, plan.floors[v])), seen)
-        store(nearest, (t, 2, 0), seen)
-        value, day = where(seen == seen, seen, value), where(seen == seen, plan.source_days[first + t], day)
-        clear += as_floats(seen == seen)
-    store(nearest, (dates, 0, 0), value)
-    store(nearest, (dates, 1, 0), day)
-    value, day = as_floats(np.nan), as_floats(np.nan)
-    store(nearest, (dates, 2, 0), value)
-    store(nearest, (dates, 3, 0), day)
-    for t in range(dates - 1, -1, -1):
-        seen = load(nearest, (t, 2, 0))
-        value, day = where(seen == seen, seen, value), where(seen == seen, plan.source_days[first + t], day)
-        store(nearest, (t, 2, 0), value)
-        store(nearest, (t, 3, 0), day)
-    return clear
+        is_clear = load(room.series, (t, 0)) == load(room.series, (t, 0))
+        store(room.days, (t, 0), where(is_clear, as_floats(plan.source_days[first + t]), np.nan))
+        clear += as_floats(is_clear)
+    _carry(room.days, dates, room.nearest)
+    targets = range(plan.first_target[v], plan.first_target[v + 1])
+    for slot, i in enumerate(targets):
+        t, day = plan.earlier[i], plan.target_days[i]
+        since, until = day - load(room.nearest, (t, 0, 0)), load(room.nearest, (t, 1, 0)) - day
+        distance = where(until < since, until, where(since == since, since, until))
+        weight = where(distance < far, at_most((far - distance) * slope, 1), 0)
+        store(room.weights, (slot, 0, 0), since / (since + until))
+        store(room.weights, (slot, 1, 0), weight)
+        store(room.features, (plan.seen[i], 0), weight)
+        covered += weight
+    return clear, covered / len(targets)
 
 
 @kernel
-def interpolate(plan: Plan, observed: np.ndarray, x: int, nearest: np.ndarray, features: np.ndarray) -> None:
-    """Fill `features` (feature + 1, lane) for the vector at x, like `numpy.interp`; NaN if never clear.
+def interpolate(plan: Plan, room: Room, x: int) -> None:
+    """Fill `room.features` for the vector at x, like `numpy.interp`; NaN if never clear.
 
-    The last row is the best variable's mean weight, or -1 with too few clear dates. `nearest` is room for
-    (most sources + 1, 4, lane).
+    The last row is the best variable's mean weight, or -1 with too few clear dates.
     """
-    most, coverage = as_floats(0), as_floats(0)
-    far, slope = np.float32(plan.reach[1]), np.float32(1 / (plan.reach[1] - plan.reach[0]))
+    most = coverage = as_floats(0)
     for v in range(len(plan.floors)):
-        clear, covered = _nearest_clear(plan, v, observed, x, nearest), as_floats(0)
-        for i in range(plan.first_target[v], plan.first_target[v + 1]):
-            t, day, usual = plan.earlier[i], plan.target_days[i], plan.usual[plan.targets[i]]
-            before, since = load(nearest, (t, 0, 0)), day - load(nearest, (t, 1, 0))
-            after, until = load(nearest, (t, 2, 0)), load(nearest, (t, 3, 0)) - day
-            value = before + (after - before) * (since / (since + until))
-            value = where(value == value, value, where(before == before, before, after))
-            distance = where(until < since, until, where(since == since, since, until))
-            weight = where(distance < far, at_most((far - distance) * slope, 1), 0)
-            if plan.fades:
+        first, dates = plan.first_source[v], plan.first_source[v + 1] - plan.first_source[v]
+        differing = as_floats(0)
+        for t in range(dates):
+            seen, day = load(room.observed, (plan.sources[first + t], x)), load(room.days, (t, 0))
+            differing += (
+                as_floats(seen == seen) + as_floats(day == day) - as_floats(seen + day == seen + day) * 2
+            )
+            if plan.roots[v]:
+                seen = sqrt(at_least(seen, 0))
+            elif plan.floors[v]:
+                seen = where(seen == seen, log(at_least(seen, plan.floors[v])), seen)
+            store(room.series, (t, 0), seen)
+        # A sensor's variables nearly always have the same gaps, and then the same weights.
+        if not plan.follows[v] or any_lane(differing > 0):
+            clear, covered = _weigh(plan, v, room)
+            if plan.timed[v]:
+                most, coverage = at_least(most, clear), at_least(coverage, covered)
+        _carry(room.series, dates, room.nearest)
+        for slot, i in enumerate(range(plan.first_target[v], plan.first_target[v + 1])):
+            before, after = (
+                load(room.nearest, (plan.earlier[i], 0, 0)),
+                load(room.nearest, (plan.earlier[i], 1, 0)),
+            )
+            value = before + (after - before) * load(room.weights, (slot, 0, 0))
+            if any_lane(is_nan(value)):
+                value = where(value == value, value, where(before == before, before, after))
+            weight, usual = load(room.weights, (slot, 1, 0)), plan.usual[plan.targets[i]]
+            if plan.fades and any_lane(weight < 1):
                 value = where(weight < 1, where(weight > 0, usual + weight * (value - usual), usual), value)
-            store(features, (plan.targets[i], 0), value)
-            store(features, (plan.seen[i], 0), weight)
-            covered += weight
-        if plan.timed[v]:
-            most = at_least(most, clear)
-            coverage = at_least(coverage, covered / (plan.first_target[v + 1] - plan.first_target[v]))
-    store(features, (len(features) - 1, 0), where(most < plan.fewest, -1, coverage))
+            store(room.features, (plan.targets[i], 0), value)
+    store(room.features, (len(room.features) - 1, 0), where(most < plan.fewest, -1, coverage))
 
 
 @kernel
 def fill(
     stored: np.ndarray,
     plan: Plan,
-    observed: np.ndarray,
-    nearest: np.ndarray,
-    features: np.ndarray,
+    room: Room,
     out: np.ndarray,
 ) -> None:
     """Put the features of `stored` (band, pixel) into `out` (feature, pixel); NaN with too few dates."""
-    pixels = stored.shape[1]
+    pixels, features = stored.shape[1], room.features
     for start in range(0, pixels, RUN):
-        observe(stored, start, plan, observed, nearest)
+        observe(stored, start, plan, room)
         for x in range(start, min(start + RUN, pixels), WIDTH):
-            interpolate(plan, observed, x - start, nearest, features)
+            interpolate(plan, room, x - start)
             for feature in range(len(out)):
                 source, coverage, target = features[feature], features[-1], out[feature, x : x + WIDTH]
                 for lane in range(len(target)):
@@ -169,9 +214,7 @@ def fill(
 def fill_and_project(
     stored: np.ndarray,
     plan: Plan,
-    observed: np.ndarray,
-    nearest: np.ndarray,
-    features: np.ndarray,
+    room: Room,
     centre: np.ndarray,
     matrix: np.ndarray,
     out: np.ndarray,
@@ -180,27 +223,26 @@ def fill_and_project(
 
     `matrix` is (feature, a multiple of PLANES_AT_ONCE). A missing feature is taken at its centre.
     """
-    pixels, found = stored.shape[1], np.empty((matrix.shape[1], RUN), np.float32)
+    pixels, features = stored.shape[1], room.features
+    found = np.empty((matrix.shape[1], RUN), np.float32)
     for start in range(0, pixels, RUN):
-        observe(stored, start, plan, observed, nearest)
+        observe(stored, start, plan, room)
         for x in range(0, min(RUN, pixels - start), WIDTH):
-            interpolate(plan, observed, x, nearest, features)
+            interpolate(plan, room, x)
             unseen = load(features, (len(centre), 0)) < plan.coverage
             for feature in range(len(centre)):
                 value = load(features, (feature, 0))
                 store(features, (feature, 0), where(value == value, value - centre[feature], 0))
             for plane in range(0, matrix.shape[1], PLANES_AT_ONCE):
-                a = b = c = d = as_floats(0)
+                a = b = c = as_floats(0)
                 for feature in range(len(centre)):
                     value = load(features, (feature, 0))
                     a += value * matrix[feature, plane]
                     b += value * matrix[feature, plane + 1]
                     c += value * matrix[feature, plane + 2]
-                    d += value * matrix[feature, plane + 3]
                 store(found, (plane, x), _cut(a, unseen))
                 store(found, (plane + 1, x), _cut(b, unseen))
                 store(found, (plane + 2, x), _cut(c, unseen))
-                store(found, (plane + 3, x), _cut(d, unseen))
         for plane in range(len(out)):
             source, target = found[plane], out[plane, start : start + RUN]
             for x in range(len(target)):

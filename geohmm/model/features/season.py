@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise, starmap
+from operator import eq
 from typing import Annotated, Self
 
 import numpy as np
@@ -12,7 +14,7 @@ from msgspec.structs import replace
 from geohmm.indices import INDICES
 from geohmm.kernels import planes
 from geohmm.kernels.lanes import WIDTH
-from geohmm.kernels.season import NO_PLANE, PLANES_AT_ONCE, RUN, Plan, fill, fill_and_project, observe
+from geohmm.kernels.season import NO_PLANE, PLANES_AT_ONCE, RUN, Plan, Room, fill, fill_and_project, observe
 from geohmm.model.bands import SAME_DATE, Bands, Storage
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.features.step import Step
@@ -125,6 +127,10 @@ class GapFill(Step, tag="fill"):
         for variable, bands in enumerate(sources[: len(self.gain)]):
             gain[bands], shift[bands] = self.gain[variable], self.shift[variable]
         indices, weighed = (0, len(wanted) - len(self.gain)), self._weighed(calendar)
+        timings = [
+            (features.sensors[b[0]], *days[a], None, *target_days[b])
+            for a, b in zip(sources, targets, strict=True)
+        ]
         seen = np.full(len(features), len(features) + len(weighed))
         seen[weighed] = len(features) + np.arange(len(weighed))
         plan = Plan(
@@ -137,6 +143,7 @@ class GapFill(Step, tag="fill"):
             roots=np.pad(self.roots, indices),
             floors=np.pad(self.floor, indices).astype(np.float32),
             timed=~features.timeless[[slots[0] for slots in targets]],
+            follows=np.array([False, *starmap(eq, pairwise(timings))]),
             first_source=np.cumsum([0, *map(len, sources)]),
             sources=np.concatenate(sources),
             source_days=days[np.concatenate(sources)].astype(np.float32),
@@ -202,15 +209,16 @@ class Filler:
     features: Bands  # the variable and time of each feature
     dtype = np.dtype(np.float32)
 
-    def room(self) -> tuple[np.ndarray, ...]:
-        """Return the kernels' `observed`, `nearest` and `features`."""
+    def room(self) -> Room:
         plan = self.plan
-        shapes = (
-            (len(plan.gain) + len(plan.pairs), RUN),
-            (np.diff(plan.first_source).max() + 1, 4, WIDTH),
-            (len(self.features) + 1, WIDTH),
+        dates = np.diff([plan.first_source, plan.first_target]).max() + 1
+        shapes = [(len(plan.gain) + len(plan.pairs), RUN), *[(dates, WIDTH)] * 2, *[(dates, 2, WIDTH)] * 2]
+        return Room(
+            *(
+                planes.copy(np.zeros(shape, np.float32))
+                for shape in [*shapes, (len(self.features) + 1, WIDTH)]
+            )
         )
-        return tuple(planes.copy(np.zeros(shape, np.float32)) for shape in shapes)
 
     def shifted(self, days: float) -> "Filler":
         """Return the filler for a season whose dates are this much later."""
@@ -221,15 +229,15 @@ class Filler:
 
     def spikes(self, stored: np.ndarray) -> np.ndarray:
         """Return where values (band, pixel), with NaN for gaps, are left out as spikes."""
-        (observed, nearest, _), kept = self.room(), []
+        room, kept = self.room(), []
         for start in range(0, stored.shape[1], RUN):
-            observe(_flat(stored), start, self.plan, observed, nearest)
-            kept.append(np.isfinite(observed[: len(stored)]))
+            observe(_flat(stored), start, self.plan, room)
+            kept.append(np.isfinite(room.observed[: len(stored)]))
         return np.isfinite(stored) & ~np.hstack(kept)[:, : stored.shape[1]]
 
     def __call__(self, stored: np.ndarray) -> np.ndarray:
         out = np.empty((len(self.features), *stored.shape[1:]), self.dtype)
-        fill(_flat(stored), self.plan, *self.room(), _flat(out))
+        fill(_flat(stored), self.plan, self.room(), _flat(out))
         return out
 
 
@@ -251,7 +259,7 @@ class Projector:
         matrix = np.pad(self.project.matrix / QUANTUM, [(0, 0), (0, -count % PLANES_AT_ONCE)])
         centre, matrix = self.project.centre.astype(np.float32), matrix.astype(np.float32, order="C")
         out = np.empty((count, *stored.shape[1:]), self.dtype)
-        fill_and_project(_flat(stored), self.filler.plan, *self.filler.room(), centre, matrix, _flat(out))
+        fill_and_project(_flat(stored), self.filler.plan, self.filler.room(), centre, matrix, _flat(out))
         return out
 
 
