@@ -83,7 +83,6 @@ class BlockCache:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self._files: weakref.WeakSet[_SpillFile] = weakref.WeakSet()
         self._runs = 0
         self.clear()
@@ -97,6 +96,7 @@ class BlockCache:
             self.blocks: dict[Hashable, Future[Block]] = {}
             self._queues: dict[Hashable, deque[tuple[Hashable, int]]] = defaultdict(deque)
             self._bytes: dict[Hashable, int] = defaultdict(int)
+            self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
             self._writing = threading.local()  # a file for each thread, as writes to one take turns
 
     @contextmanager

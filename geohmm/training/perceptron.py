@@ -24,6 +24,7 @@ OFFSET = 0.8  # of a residual, that moves a pixel whose class has five fields
 NOISE = 0.2  # of the whitened features, with up to 100 fields
 LABEL_SMOOTHING = 0.15
 BALANCE = 0.5  # classes and sources are drawn as often as their fields to this power
+JUDGED_FIELDS = 5  # that a class needs before a held-out network may doubt its labels
 SHARPNESS = 4.0  # turns logits into scores as steep as the log densities that decoders expect
 
 
@@ -108,6 +109,8 @@ def _descend(inputs: np.ndarray, residuals: np.ndarray, draws: Draws, rng: np.ra
     noise = rng.standard_normal((2048 + BATCH, width), np.float32)
     noise *= NOISE * min(100 / draws.fields.sum(), 1) ** 0.5
     kept = (rng.random((2048 + BATCH, size)) > DROPOUT) / np.float32(1 - DROPOUT)
+    batch, choices = np.arange(BATCH), draws.rivals.sum(1)
+    trusted = draws.used.all(0) | (draws.fields < JUDGED_FIELDS)[draws.classes]
     for step in range(1, steps + 1):
         (at, other), start = rng.integers(count, size=(2, BATCH)), rng.integers(2048)
         rows = (
@@ -121,7 +124,12 @@ def _descend(inputs: np.ndarray, residuals: np.ndarray, draws: Draws, rng: np.ra
         units *= gate
         errors = output.mT @ units.mT + base.mT  # (network, class, draw)
         errors = np.exp(np.maximum(errors - errors.max(1, keepdims=True), -30)) * draws.rivals[at].T
-        errors = (errors / errors.sum(1, keepdims=True) - targets[at].T) * draws.used[:, None, at]
+        errors /= errors.sum(1, keepdims=True)
+        trust = draws.used[:, at].astype(np.float32)
+        # The final network learns less from a label that the one without its field puts below chance.
+        chances = errors[trust.argmin(0), draws.classes[at], batch]
+        trust[0] = np.minimum(chances * choices[at] + trusted[at], 1)
+        errors = (errors - targets[at].T) * trust[:, None]
         back = errors.mT @ output.mT
         back *= gate
         np.matmul(rows.T, back @ hidden.mT, out=slopes[0])

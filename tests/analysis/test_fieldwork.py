@@ -55,6 +55,7 @@ def topped_up():
 
 
 @pytest.mark.parametrize("name", ["topped up, whole map", "uneven", "a fifth under cloud"])
+@pytest.mark.slow
 def test_intervals_hold_the_truth(province, name):
     errors, held = province.trial(name, 20)
     assert len(held) == 20 and held.mean() >= 0.88

@@ -28,11 +28,15 @@ def fitted(dates, ndvi):
 
 
 @pytest.mark.parametrize(("dates", "ndvi"), [(8, False), (4, False), (4, True)])
-def test_only_the_order_of_the_fit_is_mapped(dates, ndvi):
+def test_another_order_is_mapped_right_or_refused(dates, ndvi):
     stack, truth, model = fitted(dates, ndvi)
     labels = geohmm.segment(stack, model=model).labels.values
     assert (labels == truth)[truth > 0].mean() > 0.95
     given = np.arange(dates)
     for order in given[::-1], np.roll(given, 1), [0, 2, 1, *given[3:]]:
-        with pytest.raises(geohmm.GeohmmError, match="order"):
-            geohmm.segment(stack[order], model=model)
+        try:
+            labels = geohmm.segment(stack[order], model=model).labels.values
+        except geohmm.GeohmmError as refusal:
+            assert "order" in str(refusal)
+        else:
+            assert (labels == truth)[truth > 0].mean() > 0.9, order

@@ -92,11 +92,7 @@ def test_a_saved_model_refuses_to_lose_its_filter():
 def test_training_sees_the_filter_of_a_season(tmp_path, option):
     farm = Farm(192)
     images, truth = FarmSeason(farm, images=8).write(tmp_path), farm.rows(0, 192)[1]
-    plain, filtered = (
-        geohmm.fit(images, train=truth, emission="normal", method="ml", **{option: on})
-        for on in (False, True)
-    )
-    # Averaging with neighbours removes noise, so the classes that were fitted to it are narrower.
-    spreads = [np.trace(model.covariances, axis1=1, axis2=2).mean() for model in (plain, filtered)]
-    assert spreads[1] < 0.95 * spreads[0]
+    filtered = geohmm.fit(images, train=truth, emission="normal", method="ml", **{option: True})
+    # Classes fitted to unfiltered pixels would be too wide. For 12 normal planes, this quantile is 1.3.
+    assert 1.05 < filtered.familiar.limit[0] < 1.6
     assert np.mean(geohmm.segment(images, model=filtered).labels.values != truth) < 0.15

@@ -30,15 +30,19 @@ TRAINED_SHARES = 0.15, 0.5
 SMALLEST_FIELD = 20  # pixels, in a truth that covers ground; smaller patches are slivers
 # What is left out: the data that it bears on, and the constant that turns it off.
 ABLATIONS = {
-    "the perceptron": ("both", "model.emissions.network.Network.blend", lambda *_: None),
-    "sub-classes": ("scenes", "model.emissions.sub_classes.MOST_SUB_CLASSES", 1),
-    "the new field's sub-class": ("scenes", "model.emissions.mixture.NOVELTY", 1e-9),
-    "texture": ("scenes", "model.emissions.texture.SLIGHT", np.inf),
-    "priors from the map": ("both", "training.validation.PRIOR_POWER", 0),
-    "the test for wrong labels": ("both", "training.held_out.INCREDIBLE", 0),
-    "the test for strays": ("seasons", "training.strays.ISOLATED", np.inf),
-    "smoothing in time": ("seasons", "model.features.axes.SMOOTHING_DAYS", 1e-3),
-    "the allowance for haze": ("seasons", "model.features.axes.HAZE", 0),
+    "the network": ("scenes", "training.trainer.NETWORK_SHARES", ((0.0,), (0.0,))),
+    "texture": ("scenes", "model.emissions.mixture.SLIGHT", np.inf),
+    "priors": ("both", "model.calibration.ClassShares.priors", lambda self, _: 0 * self.labelled + 1),
+    "field offsets": ("both", "training.perceptron.OFFSET", 0),
+    "doubt of labels": ("seasons", "training.perceptron.JUDGED_FIELDS", np.inf),
+    "noise": ("seasons", "training.perceptron.NOISE", 0),
+    "label smoothing": ("seasons", "training.perceptron.LABEL_SMOOTHING", 0),
+    "whitening": ("seasons", "training.perceptron.RIDGE", 1e3),
+    "smoothing in time": ("seasons", "training.perceptron.SMOOTHING_DAYS", 1e-3),
+    "dropped dates": ("seasons", "training.spoiling.MOST_DROPPED", 0),
+    "haze and shadow": ("seasons", "training.spoiling.VEILED", 0),
+    "shifts in time": ("seasons", "training.spoiling.SHIFTS", np.zeros(1)),
+    "the test for spikes": ("seasons", "model.features.season.SPIKE", 0),
 }
 
 

@@ -60,6 +60,7 @@ def contents(folder):
          ("cluster", "totals-6.npz"), ("threads", "totals-1.npz")],
     ),
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_killed_client_resumes_on_the_cluster(cluster, image, private, first, pattern):
     options, saved = ITERATING | {"checkpoint": private / "saved"}, private / "saved"
     where = {"scheduler": cluster.address} if first == "cluster" else {}
@@ -84,6 +85,7 @@ PASSING, WRITING, STARTING = "geohmm-*/pass-*/*", ".geohmm-*", "geohmm-*"
          ("scheduler", signal.SIGINT, PASSING), ("scheduler", signal.SIGINT, WRITING)],
     ),
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_signal_leaves_no_file_process_or_traceback(cluster, image, private, where, number, pattern):
     place = {where: cluster.address if where == "scheduler" else 2}
     arguments = [*command(image, private / "map.tif", **ITERATING, **place), *SLOW_WRITING]
@@ -102,6 +104,7 @@ def test_a_signal_leaves_no_file_process_or_traceback(cluster, image, private, w
     wait_for(lambda: all(map(ended, children)))
 
 
+@pytest.mark.slow
 def test_local_workers_are_quiet_tidy_and_on_loopback(image, private):
     with caught_at(private, PASSING, command(image, private / "map.tif", workers=2, **ITERATING)) as process:
         family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
@@ -134,6 +137,7 @@ def test_a_kill_during_the_write_leaves_the_earlier_map(cluster, image, private,
     ("name", "spare"),
     cases([("map.zarr", 60)], [("map.zarr", 4), ("map.tif", 0), ("map.tif", 40), ("map.tif", 150)]),
 )
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_earlier_map(cluster, image, private, name, spare):
     earlier, disk, after = (private / part for part in ("earlier", "disk", "after"))
     for folder in earlier, disk:

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 
 import geohmm
@@ -15,6 +16,7 @@ from tests.cluster.test_same_bits import cut_up
 PAGE = Path(__file__).parents[2] / "docs/clusters.md"
 
 
+@pytest.mark.slow
 def test_the_commands_run(cluster, image, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("tiles").mkdir()

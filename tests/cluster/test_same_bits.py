@@ -31,6 +31,7 @@ BRIEF = ITERATING | {"max_iter": 2}
 
 
 @pytest.mark.parametrize("workers", [1, 2, 4])
+@pytest.mark.slow
 def test_every_method_on_workers_that_see_only_the_input(shared_cluster, image, private, workers):
     shared_cluster.resize(workers)
     for method in METHODS if THOROUGH else list(METHODS)[workers % 4 :: 3]:

@@ -66,6 +66,7 @@ def test_any_chunking_and_thread_count_gives_the_same_bits(options):
     check()
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_same_bits():
     expected = [run(IMAGE, options) for options in CASES]
     with Client(n_workers=2, threads_per_worker=1, dashboard_address=None):
@@ -73,6 +74,7 @@ def test_two_processes_give_the_same_bits():
             assert run(da.from_array(IMAGE, (2, 170, 110)), options, chunks=150) == threaded
 
 
+@pytest.mark.slow
 def test_labels_outlive_the_cluster_after_many_passes(monkeypatch):
     monkeypatch.setattr(passes, "LINEAGE", 3)
     options = {

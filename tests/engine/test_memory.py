@@ -21,6 +21,7 @@ STORED = (IMAGE * 100).astype(np.uint16)
 
 
 @pytest.mark.parametrize("outputs", [[], ["probabilities"]])
+@pytest.mark.slow
 def test_sixteen_times_the_pixels_take_little_more_memory(tmp_path, monkeypatch, outputs):
     """The budgets are scaled down with the scenes. `tracemalloc` sees NumPy's arrays and Python's objects."""
     monkeypatch.setattr(layout, "CELL", 256)

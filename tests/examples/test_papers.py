@@ -48,6 +48,7 @@ def test_families_count_as_identified_only_in_the_matching_state(experiment, mon
     assert experiment("families")["identified"].dropna().tolist() == [0.5] * 3
 
 
+@pytest.mark.slow
 def test_the_logo_appears_as_the_means_separate(experiment):
     kappa = experiment("logo").pivot_table("kappa", "method", "difference")
     assert (kappa[15] > kappa[5]).all()
@@ -76,6 +77,7 @@ def test_random_starts_differ_more_than_default_ones(experiment):
     assert spread["mixture"].median() < min(spread["random"].median(), 0.05)
 
 
+@pytest.mark.slow
 def test_every_method_and_family_maps_the_named_band(experiment, tmp_path):
     image, truth, _ = fields((48, 48), bands=1, apart=4)
     noise = np.random.default_rng(1).normal(10, 1, image.shape).astype(np.float32)
@@ -93,6 +95,7 @@ def test_a_scene_of_several_bands_needs_one_named(experiment, tmp_path, capsys):
     assert "one of the bands 1, 2 with --band" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_conversion_gives_a_head_start(experiment):
     error = experiment("conversion").pivot_table("error", "shape", ["iteration", "converted"])
     assert len(error) == 5

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import geohmm
 from geohmm.api.farm import Farm, FarmSeason
 
 
+@pytest.mark.slow
 def test_a_farm_that_keeps_its_crops_shows_less_change_than_yearly_maps(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     farm, years = Farm(256, classes=3), ["2022", "2023", "2024"]

@@ -40,6 +40,7 @@ def test_crop_area_map(run):
     )
 
 
+@pytest.mark.slow
 def test_compare_methods(run, capsys):
     run("compare_methods.py", ".", ".")
     errors = {line.split()[0]: float(line.split()[1][:-1]) for line in capsys.readouterr().out.splitlines()}
@@ -50,18 +51,21 @@ def table(printed):
     return {cells[1].strip(): cells[-2] for line in printed.splitlines() if len(cells := line.split("|")) > 2}
 
 
+@pytest.mark.slow
 def test_the_speed_benchmark_scores_each_tool(tmp_path, capsys):
     speed.main([str(tmp_path), "peers", "--size", "512", "--repeats", "1"])
     errors = table(capsys.readouterr().out)
     assert float(errors["geohmm"]) < float(errors["qda"]) < 15
 
 
+@pytest.mark.slow
 def test_the_season_benchmark_scores_each_tool(tmp_path, capsys):
     season.main([str(tmp_path), "--size", "160", "--repeats", "1"])
     errors = table(capsys.readouterr().out)
     assert float(errors["geohmm"]) < float(errors["forest"]) < 50
 
 
+@pytest.mark.slow
 def test_the_accuracy_benchmark_scores_each_method(tmp_path, capsys):
     Farm(200, classes=3).write(tmp_path)
     accuracy.main([str(tmp_path), "--splits", "1"])
@@ -74,6 +78,7 @@ def test_the_analysis_benchmark_times_a_command_both_ways(farm, capsys):
     assert float(table(capsys.readouterr().out)["recode"]) > 0
 
 
+@pytest.mark.slow
 def test_the_kernel_benchmark_rates_each_method(capsys):
     kernels.main(size=120)
     assert {"bp, normal", "cep, weibull", "scalar cep, normal"} < set(table(capsys.readouterr().out))

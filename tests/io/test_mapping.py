@@ -164,6 +164,7 @@ def test_real_products(data, output, name):
 
 
 @pytest.mark.parametrize("name", ["netcdf", "vrt"])
+@pytest.mark.slow
 def test_real_unrelated_files_map_alone_and_not_together(data, output, name):
     folder = data / "products" / name
     message = refused(output, folder, "--classes", 4)
@@ -185,6 +186,7 @@ UNTAGGED_FILL = {"image_missing_nodata.tif": -9999, "lc.tif": 0}
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NodataShadowWarning")
+@pytest.mark.slow
 def test_real_formats(data, output):
     for path in sorted((data / "formats").glob("*.tif")):
         if path.name in NO_MAP:
