@@ -46,7 +46,9 @@ def describe_domain(
     windows = planes.spectra(model.features)
     radius = max(radius or MARGIN * known_radius(nearest(model.density, windows)), 2.0)
     found = misfits(model, scene.sample, scene.bands, windows)
-    limit = max(float(np.nanquantile(found, CLOSE_SHARE)), OTHER_SEASON if goes_by_curves(model) else 0.01)
+    limit = max(float(np.nanquantile(found, CLOSE_SHARE)), 0.01)
+    if goes_by_curves(model):  # another year's weather adds to every distance
+        limit = max(MARGIN * limit, OTHER_SEASON)
     unknown = unknown_share(model.density, radius, windows)
     return model.replace(
         familiar=ApplicabilityDomain(radius, unknown, ground, (limit, share_past(found, limit)))

@@ -244,6 +244,19 @@ def test_usual_encodings_are_converted_exactly_even_for_one_date_or_a_corner(fir
             ).mean() < 1e-3
 
 
+def test_an_odd_field_with_a_wrong_label_does_not_claim_its_kind():
+    rng = np.random.default_rng(0)
+    curves = np.array([[2, 5, 8, 5, 2, 2], [8, 8, 8, 8, 8, 8], [3, 3, 3, 4, 5, 3]]) / 10
+    kinds = np.arange(144).reshape(12, 12) % 3
+    fields = (curves[kinds] + rng.normal(0, 0.05, (12, 12, 6))).transpose(2, 0, 1)
+    stack = np.kron(fields, np.ones((8, 8))) + rng.normal(0, 0.02, (6, 96, 96))
+    labels = np.zeros((12, 12), "uint8")
+    labels[0:4:2], labels[6, 1] = kinds[0:4:2] + 1, 1  # an evergreen field is called the crop
+    inner = np.pad(np.ones((6, 6), "uint8"), 1)
+    mapped = geohmm.segment(stack[:, None].astype("float32"), train=np.kron(labels, inner)).labels.values
+    assert np.mean(mapped[np.kron(kinds == 1, inner) > 0] == 2) > 0.95
+
+
 def test_fields_that_are_given_twice_count_once():
     image = FARM.rows(0, 256)[0]
     once, twice = (geohmm.segment(image, train=[TRAIN] * count) for count in (1, 2))
