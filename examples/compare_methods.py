@@ -31,8 +31,8 @@ def save(panels, columns, path):
 
 def false_colour(scene):
     """Clouds are white."""
-    stored = scene.sel(band=["swir1", "nir", "red"]).values.transpose(1, 2, 0)[DETAIL]
-    return np.where(stored > 0, ((stored - 1000.0) / (4000, 5000, 2000)).clip(0, 1), 1)
+    values = scene.sel(band=["swir1", "nir", "red"]).values.transpose(1, 2, 0)[DETAIL]
+    return np.nan_to_num((values / (0.4, 0.5, 0.2)).clip(0, 1), nan=1)
 
 
 def main(farm, folder):

@@ -94,8 +94,12 @@ def segment(
     holdout: float | None = None,
     bands: str | int | Sequence[str | int] | None = None,
     nodata: float | None = None,
-    mask: _Layer | Literal[False] | None = None,
-    aoi: _Vector | Sequence[float] | ndarray | None = None,
+    mask: _Layer
+    | Sequence[_Layer]
+    | Literal[False]
+    | Sequence[_Layer | Sequence[_Layer] | Literal[False]]
+    | None = None,
+    aoi: _Layer | Sequence[float] | ndarray | None = None,
     dates: _Date | Iterable[_Date] | None = None,
     season: str | Sequence[_Date | None] | None = None,
     mosaic: bool | None = False,
@@ -191,9 +195,9 @@ def segment(
     nodata
         A stored value that marks gaps.
     mask
-        Leave out these polygons or non-zero pixels; 'none' keeps a product's clouds.
+        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a product's clouds. Repeat it for several.
     aoi
-        Map only these polygons, or west,south,east,north.
+        Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
     dates
         The inputs' dates, where names and metadata lack them.
     season
@@ -278,8 +282,12 @@ def fit(
     holdout: float | None = None,
     bands: str | int | Sequence[str | int] | None = None,
     nodata: float | None = None,
-    mask: _Layer | Literal[False] | None = None,
-    aoi: _Vector | Sequence[float] | ndarray | None = None,
+    mask: _Layer
+    | Sequence[_Layer]
+    | Literal[False]
+    | Sequence[_Layer | Sequence[_Layer] | Literal[False]]
+    | None = None,
+    aoi: _Layer | Sequence[float] | ndarray | None = None,
     dates: _Date | Iterable[_Date] | None = None,
     season: str | Sequence[_Date | None] | None = None,
     mosaic: bool | None = False,
@@ -361,9 +369,9 @@ def fit(
     nodata
         A stored value that marks gaps.
     mask
-        Leave out these polygons or non-zero pixels; 'none' keeps a product's clouds.
+        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a product's clouds. Repeat it for several.
     aoi
-        Map only these polygons, or west,south,east,north.
+        Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
     dates
         The inputs' dates, where names and metadata lack them.
     season
@@ -427,8 +435,12 @@ def extract(
     legend: _Table | Mapping[int, str] | Legend | None = None,
     bands: str | int | Sequence[str | int] | None = None,
     nodata: float | None = None,
-    mask: _Layer | Literal[False] | None = None,
-    aoi: _Vector | Sequence[float] | ndarray | None = None,
+    mask: _Layer
+    | Sequence[_Layer]
+    | Literal[False]
+    | Sequence[_Layer | Sequence[_Layer] | Literal[False]]
+    | None = None,
+    aoi: _Layer | Sequence[float] | ndarray | None = None,
     dates: _Date | Iterable[_Date] | None = None,
     season: str | Sequence[_Date | None] | None = None,
     mosaic: bool | None = False,
@@ -472,9 +484,9 @@ def extract(
     nodata
         A stored value that marks gaps.
     mask
-        Leave out these polygons or non-zero pixels; 'none' keeps a product's clouds.
+        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a product's clouds. Repeat it for several.
     aoi
-        Map only these polygons, or west,south,east,north.
+        Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
     dates
         The inputs' dates, where names and metadata lack them.
     season
@@ -500,8 +512,12 @@ def years(
     rotation: _Table | None = None,
     legend: _Table | Mapping[int, str] | Legend | None = None,
     nodata: float | None = None,
-    mask: _Layer | Literal[False] | None = None,
-    aoi: _Vector | Sequence[float] | ndarray | None = None,
+    mask: _Layer
+    | Sequence[_Layer]
+    | Literal[False]
+    | Sequence[_Layer | Sequence[_Layer] | Literal[False]]
+    | None = None,
+    aoi: _Layer | Sequence[float] | ndarray | None = None,
     smoothing: float | None = 1.0,
     seed: int | None = 0,
     co: str | Mapping[str, object] | Sequence[str | Mapping[str, object]] | None = None,
@@ -543,9 +559,9 @@ def years(
     nodata
         A stored value that marks gaps.
     mask
-        Leave out these polygons or non-zero pixels; 'none' keeps a product's clouds.
+        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a product's clouds. Repeat it for several.
     aoi
-        Map only these polygons, or west,south,east,north.
+        Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
     smoothing
         bp: more (2) or less (0.5) than the learnt strength.
     seed

@@ -105,7 +105,7 @@ def _raster(metavar: str) -> Option:
 
 
 def _zones(help: str) -> Option:
-    return Option("FILE", help, reads="vector")
+    return Option("FILE", help, reads="layer")
 
 
 INPUT = replace(_raster("INPUT..."), repeats=True, takes="_Scene")
@@ -197,9 +197,13 @@ COMMANDS = {
         \b
         geohmm info LC08_L2SP_229082_20240115_20240124_02_T1.tar
         geohmm info ndvi_*.tif --aoi district.gpkg
+        geohmm info season/ -o bands.csv
         """,
         input=INPUT,
-        **_from_segment(*SECTIONS["Input"]),
+        output=_output(
+            "Write the band table as .csv, to correct it and give it as the input.", required=False
+        ),
+        **_from_segment(*SECTIONS["Input"], "overwrite"),
     ),
     "areas": Command(
         "geohmm.analysis.areas",

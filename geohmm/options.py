@@ -230,19 +230,21 @@ class InputOptions(Struct, frozen=True):
     mask: Annotated[
         Any,
         Option(
-            "FILE[:BAND]",
-            "Leave out these polygons or non-zero pixels; 'none' keeps a product's clouds.",
+            "FILE[:BAND][=VALUES]",
+            "Leave out these polygons, or the pixels that have these values or else are not 0; "
+            "'none' keeps a product's clouds. Repeat it for several.",
+            repeats=True,
             reads="layer",
-            takes="_Layer | Literal[False]",
+            takes="_Layer | Sequence[_Layer] | Literal[False]",
         ),
     ] = None
     aoi: Annotated[
         Any,
         Option(
             "FILE|BOUNDS",
-            "Map only these polygons, or west,south,east,north.",
-            reads="vector",
-            takes="_Vector | Sequence[float] | ndarray",
+            "Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.",
+            reads="layer",
+            takes="_Layer | Sequence[float] | ndarray",
         ),
     ] = None
     dates: Annotated[

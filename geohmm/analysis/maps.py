@@ -81,7 +81,7 @@ def align_map(other: LabelMap, like: LabelMap, name: str) -> LabelMap:
 
 
 def physical(scene: xr.DataArray) -> da.Array:
-    """Return the scaled values (band, y, x) of a scene from `open_scene`, with NaN in its gaps."""
+    """Return the scaled values (band, y, x) of a scene from `open_stored`, with NaN in its gaps."""
     stored = recut(da.asarray(scene.data), {0: -1})
     return stored.map_blocks(scaled, *coding_of(scene), meta=np.empty((0, 0, 0), np.float32))
 

@@ -17,7 +17,7 @@ from geohmm.io.maps.open import LabelMap, SeveralBands
 from geohmm.io.names import BLANKS, class_key, name_key
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.bands import listed
-from geohmm.io.scene.open import open_scene, source_files
+from geohmm.io.scene.open import open_stored, source_files
 from geohmm.io.tables import check_sheet_output, rename_clashes, to_numbers, write_sheet
 from geohmm.io.vector.fields import label_field
 from geohmm.io.vector.rasterize import feature_crs, in_pixels
@@ -111,7 +111,7 @@ def _open_evidence(labels: Any, nodata: float | None) -> tuple[LabelMap, bool]:
     try:
         return checked_map(labels, nodata), True
     except SeveralBands:
-        scene = open_scene(labels, nodata=np.nan if nodata is None else nodata)
+        scene = open_stored(labels, nodata=np.nan if nodata is None else nodata)
     legend = legend_of_bands(scene["band"].to_numpy().astype(str).tolist(), scene.attrs.get("legends", ()))
     chances = physical(scene)
     votes = chances.map_blocks(

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import shapely
 
 from geohmm.analysis.maps import GAP_NAMES, class_places, legend_of
+from geohmm.analysis.polygons import polygonize
 from geohmm.analysis.survey.intervals import Estimate
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
@@ -18,6 +19,7 @@ from geohmm.io.names import column_key, headed
 from geohmm.io.pixel_area import PixelAreas
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.bands import listed
+from geohmm.io.scene.region import is_raster
 from geohmm.io.tables import find_column, rename_clashes
 from geohmm.io.vector.fields import label_field
 from geohmm.io.vector.rasterize import feature_crs, in_pixels
@@ -41,7 +43,10 @@ class Zones:
         self.shapes, self.names = np.array([shapely.box(0, 0, *grid.shape[::-1])]), np.empty(0)
         if layer is None:
             return
-        source, features = name_of(layer), read_features(layer, feature_crs(grid))
+        source = name_of(layer)
+        if is_raster(layer):  # each of its classes is a zone
+            layer = cast(Any, polygonize(layer))[["name", "geometry"]]
+        features = read_features(layer, feature_crs(grid))
         shapes = in_pixels(features, grid, source)
         if (shapely.get_dimensions(shapes) != 2).any():
             raise GeohmmError(f"{source} has points or lines; zones must be polygons")

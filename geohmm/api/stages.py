@@ -24,7 +24,7 @@ from geohmm.io.legends import read_legend, values_in
 from geohmm.io.maps.open import label_array
 from geohmm.io.raster.gdal import close_files
 from geohmm.io.scene.bands import listed
-from geohmm.io.scene.open import examine_scene, pixel_files, settle_fill
+from geohmm.io.scene.open import examine_scene, pixel_files, settle_fill, show_scene
 from geohmm.legend import Legend
 from geohmm.model.model import Model
 from geohmm.options import AnyDecoding
@@ -54,6 +54,8 @@ def open_input(input: Any, settings: Settings, saved: Model | None = None) -> xr
     """Open a scene, with the bands that a `saved` model needs."""
     opening = asdict(settings.input)
     scene = examine_scene(input, **opening)
+    if not saved and settings.input.bands is None and (unused := scene.attrs.get("left_out")):
+        log.info("Not used as features, unless --bands names them: %s.", listed(unused, 12))
     if saved:
         saved.emission.check_bands(len(saved.legend), len(scene))
         scene = open_for(saved.bands, scene, input, **opening)
@@ -181,7 +183,7 @@ def map_scene(
             holdout = assess_pixels(labels, held_out.rows, held_out.cols, held_out.classes, legend)
             tables.info("On the held-out training data:\n%s", holdout)
     result = Result(
-        labels, model, pd.DataFrame(loop.history), loop.stopped, training, holdout, array, outcome
+        labels, model, pd.DataFrame(loop.history), loop.stopped, training, holdout, show_scene(array), outcome
     )
     if pool and fields and output.review is not None:
         review.write_review(
@@ -219,7 +221,8 @@ def _record(
         "emission": model.emission.name,
         "bands": list(model.bands.series()),
         "dates": [day.isoformat() for day in bands_of(array).dates],
-        "sensors": sorted({re.sub(r" [\d-]+$", "", name) for name in array.attrs.get("products", ())}),
+        "sensors": sorted({re.sub(r" [\d-]+$", "", name) for name in array.attrs.get("products", ())})
+        + ["radar"] * any(sensor.startswith("radar") for sensor in array["sensor"].values),
         "training": names(settings.training),
         "training_fields": training is not None and int(training["fields"].sum()),
         "model": "".join(names([source.model])),

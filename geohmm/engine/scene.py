@@ -23,10 +23,12 @@ SAMPLE_PIXELS, SAMPLE_VALUES = 50_000, 2_000_000
 
 
 def bands_of(scene: xr.DataArray) -> Bands:
-    """Describe the bands of an array from `open_scene`."""
-    names, variables = (tuple(map(str, scene[name].values)) for name in ("band", "variable"))
+    """Describe the bands of an array from `open_stored`."""
+    names, variables, sensors = (
+        tuple(map(str, scene[name].values)) for name in ("band", "variable", "sensor")
+    )
     times = scene["time"].values.astype("datetime64[D]").tolist()
-    return Bands(names, variables, tuple(scene["acquisition"].values.tolist()), tuple(times))
+    return Bands(names, variables, tuple(scene["acquisition"].values.tolist()), tuple(times), sensors)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, force_setattr, replace
 
 from geohmm.errors import GeohmmError
-from geohmm.io.scene.names import is_radar
+from geohmm.io.scene.names import sensor_of
 
 UNDATED_STEP = 16  # days that are taken to lie between undated images
 
@@ -43,7 +43,7 @@ class Bands(Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         if not self.sensors:
-            force_setattr(self, "sensors", tuple(("optical", "radar")[is_radar(v)] for v in self.variables))
+            force_setattr(self, "sensors", tuple(map(sensor_of, self.variables)))
 
     @classmethod
     def plain(cls, names: Sequence[str]) -> "Bands":
@@ -148,7 +148,7 @@ def with_dates_by_gaps(bands: Bands, sample: np.ndarray) -> Bands:
     """
     imaged = np.flatnonzero(~bands.timeless)
     gaps = np.isnan(sample[imaged])
-    if is_season(bands) or len(bands.dates) > 1 or len(imaged) <= FEW_BANDS:
+    if is_season(bands) or bands.dates or len(imaged) <= FEW_BANDS:
         return bands
     changes = (gaps[1:] != gaps[:-1]).mean(1)
     starts = np.flatnonzero(changes > changes.max() / 20) + 1  # a few dark pixels may lack single bands

@@ -11,6 +11,7 @@ import pandas as pd
 from geohmm.compute.cluster import check_workers
 from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError
+from geohmm.io.scene.open import physical_values
 from geohmm.kernels.planes import RING
 from geohmm.model.bands import Storage
 from geohmm.model.features.features import Features
@@ -32,7 +33,9 @@ def predict(scene: Scene, classifier: Any) -> Scene:
             "choose the bands that it was fitted to"
         )
     # Results are lazy, and must outlive a refit.
-    return _probabilities(scene, deepcopy(classifier), partial(_complete_rows, scene.storage.nodata), names)
+    return _probabilities(
+        scene, deepcopy(classifier), partial(_complete_rows, np.array(scene.storage)), names
+    )
 
 
 def fit_and_predict(scene: Scene, estimator: Any, trainer: Trainer) -> tuple[Scene, pd.DataFrame]:
@@ -89,9 +92,10 @@ def _predict(classifier: Any, rows_of: Rows, stored: np.ndarray) -> np.ndarray:
     return probabilities
 
 
-def _complete_rows(nodata: np.ndarray, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    complete = (np.isfinite(stored) & (stored != nodata[:, None, None])).all(0)
-    return complete, stored[:, complete].T
+def _complete_rows(storage: np.ndarray, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    values = physical_values(storage, stored)
+    complete = np.isfinite(values).all(0)
+    return complete, values[:, complete].T
 
 
 def _filled_rows(

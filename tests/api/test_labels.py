@@ -16,6 +16,7 @@ import geohmm
 from geohmm import GeohmmError
 from geohmm.engine.scene import Scene
 from geohmm.io.raster.grid import Grid
+from geohmm.io.scene.open import open_stored
 from geohmm.training import pixels
 from geohmm.training.groups import folds_of
 from geohmm.training.pooling import read_pool
@@ -120,7 +121,7 @@ def test_whole_maps_of_several_years_leave_many_sites_and_no_pixel_in_two():
         return np.roll(rng.integers(1, 7, (15, 15)).repeat(8, 0).repeat(8, 1), shift, (0, 1))
 
     train = [labels(0), other(labels(3)), geohmm.extract(scene(9), train=labels(5))]
-    pool = read_pool(train, Scene.of(geohmm.open_scene(scene())), field=None, legend=None)
+    pool = read_pool(train, Scene.of(open_stored(scene())), field=None, legend=None)
     table = pd.concat(
         pd.DataFrame(one._asdict()) for one in [pool.labelled, *(s.labelled for s in pool.samples)]
     )

@@ -190,9 +190,9 @@ def test_an_undeclared_collar_of_an_array_gets_no_class(farm, fill, lazy):
     scene, collar = geohmm.open_scene(farm / "image.tif"), read(farm / "truth.tif") == 0
     scene = scene if lazy else scene.compute()
     if fill == "scaled":
-        scene = scene * scene.scale + scene.offset
+        scene = scene.fillna(-0.1)
     else:
-        scene = np.where(collar, fill, scene.data.astype(np.int16))
+        scene = np.where(collar, fill, (1e4 * scene.fillna(0)).data.astype(np.int16))
     np.testing.assert_array_equal(geohmm.segment(scene, classes=3, max_iter=2).labels == 0, collar)
 
 

@@ -77,7 +77,7 @@ class Labelled:
     @cached_property
     def features(self):
         """(y, x, feature) as an analyst would give them to a forest: gaps filled in time, and indices."""
-        scene = self.scene.where(self.scene != self.scene["nodata"]).astype(np.float32)
+        scene = self.scene
         series = {}
         for name in dict.fromkeys(scene["variable"].values):
             own = scene[scene["variable"].values == name]

@@ -30,7 +30,7 @@ from rasterio.transform import from_origin
 import geohmm
 from geohmm.engine.cells import CELL, Layout, ModelPass
 from geohmm.engine.passes import Passes
-from geohmm.io.scene.open import pixels_of
+from geohmm.io.scene.open import open_stored, pixels_of
 from geohmm.model.bands import Storage
 from geohmm.window import Window
 from tests.benchmarks import season
@@ -146,7 +146,7 @@ class ClusterBench(Bench):
 
     def traffic(self):
         heading("a later iteration", "MB moved", "of the image", "scheduler CPU s", "worker CPU s", "share")
-        scene = geohmm.open_scene(self.image())
+        scene = open_stored(self.image())
         cases = {
             "bp": (scene, {}),
             "cep": (scene, {"method": "cep"}),
@@ -224,7 +224,7 @@ class ClusterBench(Bench):
             peak = max(
                 cluster.client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss).values()
             )
-        row(f"{geohmm.open_scene(image).shape[-1]:,} px", f"{seconds:.1f}", f"{peak // 1024:,}", restarted)
+        row(f"{open_stored(image).shape[-1]:,} px", f"{seconds:.1f}", f"{peak // 1024:,}", restarted)
 
     def graph(self):
         heading("graph of a pass over 100,000 px square", "jobs", "seconds", "CPU s")
@@ -238,7 +238,7 @@ class ClusterBench(Bench):
         with self.cluster(1) as cluster, Client(cluster.address):
             for name, image in inputs.items():
                 start = time.perf_counter(), time.process_time()
-                scene = geohmm.open_scene(image)
+                scene = open_stored(image)
                 layout = Layout.of(Window.of((side, side)), CELL)
                 step = ModelPass(
                     model=model,

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import rasterio
 
-from geohmm import open_scene
-from geohmm.io.scene.open import pixels_of
+from geohmm.io.scene.open import open_stored, pixels_of
 from geohmm.window import Window
 
 
@@ -35,8 +34,8 @@ def decode(paths):
 
 def main(folder):
     paths = sorted(Path(folder).glob("*.tif"))
-    open_scene(paths[0])  # the imports
-    opening, scene = seconds(lambda: open_scene(paths))
+    open_stored(paths[0])  # the imports
+    opening, scene = seconds(lambda: open_stored(paths))
     reading = min(seconds(lambda: read_scene(pixels_of(scene).reader))[0] for _ in range(3))
     floor = min(seconds(lambda: decode(paths))[0] for _ in range(3))
     print(f"{len(paths)} files: open {opening:.2f} s, read {reading:.2f} s, rasterio alone {floor:.2f} s")

@@ -13,9 +13,8 @@ import rasterio
 from dask.system import CPU_COUNT
 from threadpoolctl import threadpool_limits
 
-import geohmm
 from geohmm.engine.scene import bands_of
-from geohmm.io.scene.open import pixels_of
+from geohmm.io.scene.open import open_stored, pixels_of
 from geohmm.model.bands import Storage
 from geohmm.model.features.season import GapFill
 from geohmm.window import Window
@@ -35,7 +34,7 @@ def classifier(peer):
 
 
 def main(peer, train, output, *images):
-    scene = geohmm.open_scene(images)
+    scene = open_stored(images)
     bands, reader = bands_of(scene), pixels_of(scene).reader
     storage = Storage(*(scene[name].values for name in Storage._fields))
     filler = GapFill.fit(bands, np.ones((len(bands), 1))).on(bands, bands, storage)

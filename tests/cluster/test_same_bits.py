@@ -21,7 +21,7 @@ from geohmm.engine import passes
 from geohmm.engine.cells import ModelPass
 from geohmm.io import source as chunks
 from geohmm.io.raster.array import reader_of
-from geohmm.io.scene.open import pixels_of
+from geohmm.io.scene.open import open_stored, pixels_of
 from geohmm.io.source import Source
 from geohmm.options import METHODS
 from tests.cluster.conftest import ITERATING, THOROUGH, bits, cases, mounting, slow, threaded
@@ -75,7 +75,7 @@ def test_a_persisted_scene_on_the_active_client(cluster, image, monkeypatch, cap
     monkeypatch.setattr(chunks, "PIXEL_SHARE", share)
     expected = bits(threaded(image, **BRIEF))
     with Client(cluster.address) as client, caplog.at_level(logging.INFO, "geohmm"):
-        scene = geohmm.open_scene(image).chunk({"band": 2, "y": 700, "x": 400}).persist()
+        scene = open_stored(image).chunk({"band": 2, "y": 700, "x": 400}).persist()
         wait(scene)
         assert bits(geohmm.segment(scene, **BRIEF)) == expected
         assert f"Dashboard: {client.dashboard_link}" in caplog.messages
@@ -94,7 +94,7 @@ def test_an_array_that_fits_is_computed_in_the_first_pass_only(cluster, image, t
         counts.append(tally.stat().st_size)
         return totals
 
-    expected, scene = bits(threaded(image, **ITERATING)), geohmm.open_scene(image).chunk(600)
+    expected, scene = bits(threaded(image, **ITERATING)), open_stored(image).chunk(600)
     monkeypatch.setattr(passes.Passes, "run", noting)
     scene = scene.copy(data=scene.data.map_blocks(counted, meta=scene.data._meta))
     assert bits(geohmm.segment(scene, scheduler=cluster.address, **ITERATING)) == expected
@@ -108,13 +108,13 @@ def test_held_pixels_stay_where_they_are_between_passes(cluster, image, monkeypa
 
     run, marks = passes.Passes.run, []
     monkeypatch.setattr(passes.Passes, "run", lambda *given: (run(*given), marks.append(received()))[0])
-    scene = geohmm.open_scene(image) + 0
+    scene = open_stored(image) + 0
     geohmm.segment(scene, scheduler=cluster.address, **ITERATING)
     assert np.median(np.diff(marks[-4:])) < scene.nbytes / 100
 
 
 def test_workers_get_a_slow_block_once_between_them(cluster, image, tmp_path):
-    tally, scene = tmp_path / "tally", geohmm.open_scene(image)
+    tally, scene = tmp_path / "tally", open_stored(image)
     reader = reader_of(scene.data)
 
     class Slow:

@@ -13,6 +13,7 @@ import geohmm
 from geohmm.compute import workers
 from geohmm.compute.workers import _run_batch
 from geohmm.engine import passes
+from geohmm.io.scene.open import open_stored
 from tests.cluster.conftest import ITERATING, bits, cases, mounting, threaded
 from tests.cluster.processes import Cluster, wait_for
 from tests.cluster.test_same_bits import cut_up
@@ -62,7 +63,7 @@ def test_a_killed_worker(cluster, run_with, moment):
 
 @pytest.mark.slow
 def test_a_killed_worker_that_held_an_arrays_pixels(cluster, image, run_with):
-    run_with({("Pass 2", 9): lambda: cluster.kill(holder(cluster))}, geohmm.open_scene(image).chunk(500))
+    run_with({("Pass 2", 9): lambda: cluster.kill(holder(cluster))}, open_stored(image).chunk(500))
 
 
 @pytest.mark.slow
@@ -131,9 +132,7 @@ def test_workers_that_lack_the_input_or_a_part_of_it(cluster, image, private, tm
     parts, vrt = cut_up(image, tmp_path)
     last = shutil.copy(parts[-1], private)
     vrt.write_text(vrt.read_text().replace(str(parts[-1]), last))
-    geohmm.open_scene(image).drop_attrs().to_dataset(name="image").to_zarr(
-        private / "image.zarr", zarr_format=2
-    )
+    open_stored(image).drop_attrs().to_dataset(name="image").to_zarr(private / "image.zarr", zarr_format=2)
     for scene in last, [*parts[:-1], last], vrt, private / "image.zarr":
         with pytest.raises(geohmm.GeohmmError, match=f"^worker .* needs the input .* has no {private}.*$"):
             geohmm.segment(scene, mosaic=isinstance(scene, list), scheduler=cluster.address, **ITERATING)

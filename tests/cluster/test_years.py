@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 import geohmm
+from geohmm.io.scene.open import open_stored
 
 
 def test_years_give_the_bits_that_threads_do(cluster, image, tmp_path):
-    corner = geohmm.open_scene(image)[:, :640, :1100]
+    corner = open_stored(image)[:, :640, :1100]
     first = geohmm.segment(corner, classes=4, method="ml").probabilities.compute()
     geohmm.to_raster(first, tmp_path / "first.tif", co={"COMPRESS": "NONE"})
     inputs = [tmp_path / "first.tif", first.copy(data=np.roll(first.values, 5, 2))]

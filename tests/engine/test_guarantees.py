@@ -108,7 +108,7 @@ def test_tiles_leave_no_seams(monkeypatch, method, fit_on):
         lambda scene: scene[:, 7:-20, 31:],
         lambda scene: scene[::-1],
         lambda scene: scene.where(scene.x < scene.x[200]),
-        lambda scene: scene.copy(data=scene.data // 16),
+        lambda scene: scene.copy(data=scene.data / 16),
     ],
 )
 def test_a_changed_lazy_scene_gives_the_labels_of_its_computed_copy(tmp_path, change):

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from geohmm import open_scene
 from geohmm.compute.cache import cache
 from geohmm.io.raster import array
-from geohmm.io.scene.open import pixels_of
+from geohmm.io.scene.open import open_stored, pixels_of
 from geohmm.window import Window
 
 
@@ -34,7 +33,7 @@ def test_each_chunk_is_decoded_once_and_by_itself(tmp_path, monkeypatch, request
     request.addfinalizer(cache.clear)
     monkeypatch.setattr("geohmm.io.scene.arrays.LARGE_CHUNKS", 0)
     monkeypatch.setattr(array.ArrayRaster, "decode", counted)
-    reader = pixels_of(open_scene(tmp_path / f"a.{suffix}")).reader
+    reader = pixels_of(open_stored(tmp_path / f"a.{suffix}")).reader
     for window in Window.of((90, 70)).cut(40):
         np.testing.assert_array_equal(reader.read(window), values.reshape(12, 90, 70)[:, *window.slices])
     assert list(loads.values()) == [1] * np.ceil(np.divide(values.shape, chunks)).prod().astype(int)

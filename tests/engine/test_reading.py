@@ -19,7 +19,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rasterio.transform import from_origin
 
-from geohmm import open_scene
 from geohmm.compute import runner
 from geohmm.compute.cache import BlockCache, OnDisk, cache
 from geohmm.compute.workers import split_batches
@@ -27,7 +26,7 @@ from geohmm.io import blocks
 from geohmm.io import source as reading
 from geohmm.io.raster.file import Raster
 from geohmm.io.reader import Mapped, Pixels
-from geohmm.io.scene.open import pixels_of
+from geohmm.io.scene.open import open_stored, pixels_of
 from geohmm.window import Window
 from tests.io.made import NORTH, WEST, noise, write
 
@@ -231,11 +230,11 @@ def test_dates_are_read_in_parts_and_only_slow_files_are_called_so(tmp_path, mon
     monkeypatch.setattr(blocks, "PART_BYTES", 2**19)
     values = [noise(bands=3, shape=(300, 300)) + day for day in range(4)]
     paths = [write(tmp_path / f"a_2024010{day + 1}.tif", values[day], nodata=0) for day in range(4)]
-    source = reading.Source(pixels_of(open_scene(paths)))
+    source = reading.Source(pixels_of(open_stored(paths)))
     np.testing.assert_array_equal(source.map(call, [source.extent])[0], source.pixels.array)
     assert len(source.files.parts) > 1 and all(first % 3 == 0 for first in source.files.parts)
     rasterio.shutil.copy(paths[0], tmp_path / "a.jp2", driver="JP2OpenJPEG")
-    assert pixels_of(open_scene(tmp_path / "a.jp2")).slow and not source.pixels.slow
+    assert pixels_of(open_stored(tmp_path / "a.jp2")).slow and not source.pixels.slow
 
 
 @given(st.integers(0, 3000), st.integers(1, 200), st.integers(1, 64), st.booleans())
@@ -282,7 +281,7 @@ def test_reads_follow_the_blocks_of_the_file_behind_a_vrt_or_an_aoi(
                 f'<VRTRasterBand dataType="UInt16" band="1">{source}</VRTRasterBand></VRTDataset>'
             )
     aoi = WEST + 30 * corner[1], NORTH - 30 * 1300, WEST + 30 * 1600, NORTH - 30 * corner[0]
-    source = reading.Source(pixels_of(open_scene(path, aoi=aoi, nodata=0)), 256)
+    source = reading.Source(pixels_of(open_stored(path, aoi=aoi, nodata=0)), 256)
     decoded, found, read = Counter(), {}, Raster.read
 
     def counting(raster, indexes, window, out=None):
@@ -304,7 +303,7 @@ def test_slow_blocks_of_a_coarser_band_are_decoded_once(tmp_path, monkeypatch):
         paths.append(tmp_path / f"{name}.jp2")
         options = {"reversible": True, "quality": 100, "blockxsize": side, "blockysize": side}
         rasterio.shutil.copy(plain, paths[-1], "JP2OpenJPEG", **options)
-    source, decoded, decode = reading.Source(pixels_of(open_scene(paths)), 512), Counter(), Raster.decode
+    source, decoded, decode = reading.Source(pixels_of(open_stored(paths)), 512), Counter(), Raster.decode
 
     def counted(self, indexes, box, out=None):
         decoded[self.grid.shape] += sum(

@@ -114,6 +114,8 @@ def landsat(folder, image, qa=None, name=LANDSAT_8, **profile):
 def physical(scene):
     """A scene's values as the contract defines them, with NaN at gaps."""
     stored = scene.values.astype(float)
+    if "scale" not in scene.coords:
+        return stored
     scale, offset, nodata = (scene[name].values[:, None, None] for name in ("scale", "offset", "nodata"))
     return np.where(np.isfinite(stored) & (stored != nodata), stored * scale + offset, np.nan)
 

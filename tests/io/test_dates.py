@@ -8,9 +8,10 @@ import pytest
 import rasterio
 import xarray as xr
 
-from geohmm import GeohmmError, info, open_scene
+from geohmm import GeohmmError, info
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.names import dates_in
+from geohmm.io.scene.open import open_stored
 from tests.io.made import CLEAR, CLOUD, LANDSAT_8, UTM, at, described, gaps, landsat, noise, physical, write
 
 DAYS = ["2024-01-15", "2024-03-16"]
@@ -61,35 +62,35 @@ def test_the_date_that_varies_is_taken():
 def test_doubtful_names_ask_for_dates(tmp_path):
     paths = [pair(tmp_path / f"{day}.tif", seed) for seed, day in enumerate(["03-01-2024", "01-03-2024"])]
     with pytest.raises(GeohmmError, match=r"day first or month first.*--dates"):
-        open_scene(paths)
-    scene = open_scene(paths, dates="2024-03-16,2024-01-15")
+        open_stored(paths)
+    scene = open_stored(paths, dates="2024-03-16,2024-01-15")
     assert identities(scene) == PAIRS
     np.testing.assert_array_equal(scene[:2], noise(2, seed=1))
-    assert identities(open_scene(paths[0])) == UNDATED[:2]
+    assert identities(open_stored(paths[0])) == UNDATED[:2]
 
 
 def test_identity_survives_slicing_and_opening_again(season):
-    scene = open_scene(season)
+    scene = open_stored(season)
     assert identities(scene) == PAIRS
     for part, expected in (
         (scene[1:, 3:], PAIRS[1:]),
         (scene[::-1].compute(), PAIRS[::-1]),
         (scene[3], PAIRS[3:]),
     ):
-        again = open_scene(part)
+        again = open_stored(part)
         assert identities(again) == expected
         assert again.band.values.tolist() == np.ravel(part.band).tolist()
         np.testing.assert_array_equal(again.squeeze(), part)
-    assert identities(open_scene(scene.assign_coords(band=["a_1", "b_1", "a_2", "b_2"]), bands="b")) == [
+    assert identities(open_stored(scene.assign_coords(band=["a_1", "b_1", "a_2", "b_2"]), bands="b")) == [
         ("b", day, number) for number, day in enumerate(DAYS, 1)
     ]
-    assert identities(open_scene([scene[2:], scene[:2]])) == PAIRS
+    assert identities(open_stored([scene[2:], scene[:2]])) == PAIRS
 
 
 @pytest.mark.parametrize("dim", ["band", "pass", "date"])
 def test_scenes_that_were_concatenated_keep_every_band(season, dim):
-    scenes = [open_scene(path) for path in season[::-1]]
-    joined = open_scene(xr.concat(scenes, dim, coords="different", compat="equals"))
+    scenes = [open_stored(path) for path in season[::-1]]
+    joined = open_stored(xr.concat(scenes, dim, coords="different", compat="equals"))
     assert identities(joined) == PAIRS
     np.testing.assert_array_equal(joined, np.concatenate(scenes))
 
@@ -111,7 +112,7 @@ def test_scenes_that_were_concatenated_keep_every_band(season, dim):
     ],
 )  # fmt: skip
 def test_band_descriptions(tmp_path, labels, expected):
-    scene = open_scene(described(write(tmp_path / "stack.tif", noise(4)), labels.split()))
+    scene = open_stored(described(write(tmp_path / "stack.tif", noise(4)), labels.split()))
     assert identities(scene) == expected
     np.testing.assert_array_equal(scene, noise(4))
 
@@ -119,7 +120,7 @@ def test_band_descriptions(tmp_path, labels, expected):
 def test_each_date_of_one_file_has_its_own_clouds(tmp_path):
     values = np.uint16([noise()[0], np.where(CLOUDS, 1024, 0), noise()[1], 0 * CLOUDS, noise()[2]])
     labels = [f"{day}T101010_T21HVC_{name}" for day in ("20240316", "20240115") for name in ("NDVI", "QA60")]
-    scene = open_scene(described(write(tmp_path / "a.tif", values), [*labels, "elevation"]))
+    scene = open_stored(described(write(tmp_path / "a.tif", values), [*labels, "elevation"]))
     assert identities(scene) == [("NDVI", DAYS[1], 2), ("NDVI", DAYS[0], 1), ("elevation", "NaT", 0)]
     np.testing.assert_array_equal(physical(scene), [np.where(CLOUDS, np.nan, noise()[0]), *noise()[1:]])
 
@@ -128,7 +129,7 @@ def test_each_date_of_one_file_has_its_own_clouds(tmp_path):
 def test_band_files_of_several_dates(tmp_path, form):
     for (name, day, number), band in zip(PAIRS, noise(4), strict=True):
         write(tmp_path / form.format(day=day, name=name, letter="BA"[number - 1]), band)
-    scene = open_scene(tmp_path, bands="red_1,nir_1,red_2,nir_2")
+    scene = open_stored(tmp_path, bands="red_1,nir_1,red_2,nir_2")
     assert identities(scene) == PAIRS
     np.testing.assert_array_equal(scene, noise(4))
 
@@ -139,21 +140,21 @@ def test_dates_from_metadata_but_not_from_the_time_of_writing(tmp_path):
         for path, day in zip(paths, DAYS, strict=True):
             with rasterio.open(path, "r+") as dataset:
                 dataset.update_tags(**{tag: f"{day} 10:10:10"})
-        assert identities(open_scene(paths)) == expected
+        assert identities(open_stored(paths)) == expected
 
 
 def test_arrays_and_undated_stacks_have_acquisitions(tmp_path):
     values = noise(4).reshape(2, 2, 40, 50)
     expected = [(name, "NaT", number) for number in (1, 2) for name in "12"]
-    assert identities(open_scene(values)) == expected
+    assert identities(open_stored(values)) == expected
     paths = [write(tmp_path / f"{name}.tif", part) for name, part in zip("ab", values, strict=True)]
     soil = write(tmp_path / "soil.tif", noise(1))
-    assert identities(open_scene([soil, *paths])) == [("soil", "NaT", 0), *expected]
+    assert identities(open_stored([soil, *paths])) == [("soil", "NaT", 0), *expected]
     cube = xr.Dataset(
         {"ndvi": (("time", "y", "x"), values[0]), "soil": (("y", "x"), values[1, 0])},
         {"time": pd.to_datetime(DAYS)},
     )
-    assert identities(open_scene(cube)) == [("ndvi", DAYS[0], 1), ("ndvi", DAYS[1], 2), ("soil", "NaT", 0)]
+    assert identities(open_stored(cube)) == [("ndvi", DAYS[0], 1), ("ndvi", DAYS[1], 2), ("soil", "NaT", 0)]
 
 
 def test_given_dates_cut_a_stack_or_follow_the_files(tmp_path):
@@ -163,18 +164,18 @@ def test_given_dates_cut_a_stack_or_follow_the_files(tmp_path):
     files = [write(tmp_path / f"{name}.tif", band) for name, band in zip(names, values, strict=True)]
     dem = write(tmp_path / "dem.tif", values[0])
     for source in [stack], files[::2] + files[1::2], [values.reshape(2, 2, 40, 50)]:
-        scene = open_scene([dem, *source], dates=days)
+        scene = open_stored([dem, *source], dates=days)
         assert [identity[1:] for identity in identities(scene)] == [*(pair[1:] for pair in PAIRS), ("NaT", 0)]
         np.testing.assert_array_equal(scene, values[[2, 3, 0, 1, 0]])
     for source, message in (stack, "do not make 3 dates"), (files, "3 dates for 4 images"):
         with pytest.raises(GeohmmError, match=message):
-            open_scene(source, dates=[*days, "2024-05-01"])
+            open_stored(source, dates=[*days, "2024-05-01"])
 
 
 def test_season(season, tmp_path):
     dem = write(tmp_path / "dem_20000211.tif", noise(1))
     for span in "2024-03-16/2024-03-16", "2024-02/2024-03", "2024-02-01/", (date(2024, 2, 1), "2024"):
-        scene = open_scene([*season, dem], season=span)
+        scene = open_stored([*season, dem], season=span)
         assert identities(scene) == [("red", DAYS[1], 1), ("nir", DAYS[1], 1), ("dem", "NaT", 0)]
         np.testing.assert_array_equal(scene[:2], noise(2, seed=1))
     for source, span, message in [
@@ -184,16 +185,16 @@ def test_season(season, tmp_path):
         (noise(), "2024", "needs dates"),
     ]:
         with pytest.raises(GeohmmError, match=message):
-            open_scene(source, season=span)
+            open_stored(source, season=span)
 
 
 def test_a_timeless_layer_never_sets_the_grid(season, tmp_path):
     fine = write(tmp_path / "soil.tif", noise(1, (200, 200)), transform=at(-5, -5, size=15))
-    scene = open_scene([fine, *season])
-    assert Grid.of(scene) == Grid.of(open_scene(season))
+    scene = open_stored([fine, *season])
+    assert Grid.of(scene) == Grid.of(open_stored(season))
     np.testing.assert_array_equal(scene[-1], noise(1, (200, 200))[0, 11:91:2, 11:111:2])
     with pytest.raises(GeohmmError, match=r"dem\.tif .* does not overlap"):
-        open_scene([*season, write(tmp_path / "dem.tif", noise(1), transform=at(900))])
+        open_stored([*season, write(tmp_path / "dem.tif", noise(1), transform=at(900))])
 
 
 def test_rasters_of_a_date_share_its_clouds_unless_they_are_radar(tmp_path):
@@ -203,14 +204,14 @@ def test_rasters_of_a_date_share_its_clouds_unless_they_are_radar(tmp_path):
         inputs.append(landsat(tmp_path / day, noise(6) + 9000, quality, name))
         inputs += [write(tmp_path / f"{kind}_{day}.tif", noise(1) / 200) for kind in ("savi", "vv")]
     np.testing.assert_array_equal(
-        gaps(open_scene(inputs, bands="savi,vv")), [CLOUDS, ~CLOUDS, *[CLOUDS & False] * 2]
+        gaps(open_stored(inputs, bands="savi,vv")), [CLOUDS, ~CLOUDS, *[CLOUDS & False] * 2]
     )
 
 
 def test_nameless_bands_of_two_sensors_are_different_variables(tmp_path):
     for day, count in ("0101", 3), ("0105", 2), ("0201", 3), ("0205", 2):
         write(tmp_path / f"scene_2024{day}.tif", noise(count))
-    assert len(set(open_scene(tmp_path)["variable"].values)) == 5
+    assert len(set(open_stored(tmp_path)["variable"].values)) == 5
 
 
 def test_a_mosaic_keeps_its_dates(tmp_path):
@@ -219,13 +220,13 @@ def test_a_mosaic_keeps_its_dates(tmp_path):
             pair(tmp_path / f"west_{day}.tif", seed),
             pair(tmp_path / f"east_{day}.tif", seed + 2, transform=at(col=50)),
         )
-    scene = open_scene(tmp_path, mosaic=True)
+    scene = open_stored(tmp_path, mosaic=True)
     assert identities(scene) == PAIRS
     rows = [np.concatenate([noise(2, seed=seed), noise(2, seed=seed + 2)], axis=2) for seed in (0, 1)]
     np.testing.assert_array_equal(scene, np.concatenate(rows))
     neighbours = [tmp_path / f"west_{DAYS[0]}.tif", tmp_path / f"east_{DAYS[1]}.tif"]
-    assert open_scene(neighbours, mosaic=True).shape == (2, 40, 100)
-    as_one = open_scene(tmp_path / "west_*", mosaic=True, dates=[DAYS[0]] * 2)
+    assert open_stored(neighbours, mosaic=True).shape == (2, 40, 100)
+    as_one = open_stored(tmp_path / "west_*", mosaic=True, dates=[DAYS[0]] * 2)
     np.testing.assert_array_equal(as_one, noise(2))
 
 
@@ -239,7 +240,7 @@ def test_a_mosaic_joins_other_scalings_and_zones(tmp_path):
     for path, scale, offset in (west, 0.002, 0), (east, 0.001, -0.1):
         with rasterio.open(path, "r+") as dataset:
             dataset.scales, dataset.offsets = [scale] * 3, [offset] * 3
-    scene = open_scene([west, east], mosaic=True)
+    scene = open_stored([west, east], mosaic=True)
     top, values = round((Grid.of(scene).transform.f - at().f) / 30), physical(scene)
     np.testing.assert_allclose(values[:, top : top + 40, :50], noise() * 0.002, rtol=1e-6)
     found = values[0, :, 50:][np.isfinite(values[0, :, 50:])]
@@ -254,13 +255,13 @@ def test_indices_come_from_physical_values(tmp_path, dtype):
         path = described(write(tmp_path / f"{day}.tif", part, nodata=0), ["blue", "red", "nir"])
         with rasterio.open(path, "r+") as dataset:
             dataset.scales, dataset.offsets = (0.0005, 0.001, 0.003), (-0.04, -0.05, -0.1)
-    whole = open_scene(tmp_path)
+    whole = open_stored(tmp_path)
     blue, red, nir = (physical(whole)[first::3] for first in range(3))
     expected = np.concatenate(
         [red, (nir - red) / (nir + red), 2.5 * (nir - red) / (nir + 6 * red - 7.5 * blue + 1)]
     )
     for source in tmp_path, whole, whole.compute():
-        scene = open_scene(source, bands="red,ndvi,EVI")
+        scene = open_stored(source, bands="red,ndvi,EVI")
         assert scene.band.values.tolist() == ["red_1", "red_2", "ndvi_1", "ndvi_2", "evi_1", "evi_2"]
         assert scene.dtype == ("int16" if dtype == "uint8" else dtype)
         np.testing.assert_allclose(physical(scene), expected, atol=5.1e-5)
@@ -268,9 +269,9 @@ def test_indices_come_from_physical_values(tmp_path, dtype):
 
 def test_an_index_that_cannot_be_derived_is_refused(tmp_path):
     path = described(write(tmp_path / "a.tif", noise()), ["blue", "red", "nir"])
-    for index, message in ("nbr", "derived from bands named nir, swir2"), ("evi", "declares no scale"):
+    for index, message in ("nbr", "derived from bands named nir, swir2"), ("evi", "declares no such scale"):
         with pytest.raises(GeohmmError, match=message):
-            open_scene(path, bands=index)
+            open_stored(path, bands=index)
 
 
 def test_info_shows_how_clear_each_date_is(tmp_path):
@@ -287,12 +288,12 @@ def test_info_shows_how_clear_each_date_is(tmp_path):
 def test_one_date_is_refused_for_a_series_and_taken_for_band_files(tmp_path, bands):
     series = [write(tmp_path / f"a_{day}.tif", noise(bands)) for day in DAYS]
     with pytest.raises(GeohmmError, match="give one for each"):
-        open_scene(series, dates="2024-01-01")
+        open_stored(series, dates="2024-01-01")
     files = [
         write(tmp_path / f"{name}_{day}.tif", noise(1))
         for name, day in zip(["ndvi", "vv"], DAYS, strict=False)
     ]
-    assert identities(open_scene(files, dates="2024-01-01")) == [
+    assert identities(open_stored(files, dates="2024-01-01")) == [
         (name, "2024-01-01", 1) for name in ("ndvi", "vv")
     ]
 

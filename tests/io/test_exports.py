@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from geohmm import GeohmmError, open_scene
+from geohmm import GeohmmError
+from geohmm.io.scene.open import open_stored
 from tests.io.landscape import MSI_CODES, reflectance, stored
 from tests.io.made import CLEAR, CLOUD, COMMON, NORTH, UTM, WEST, described, landsat, physical, write
 
@@ -34,7 +35,7 @@ def export(path, names, values, dtype="uint16", **layers):
 
 
 def assert_scene(source, expected=SEEN, names=COMMON, dates=None):
-    scene = open_scene(source)
+    scene = open_stored(source)
     order = [scene["variable"].values.tolist().index(name) for name in names]
     assert len(scene) == len(expected)
     step = len(names)
@@ -129,7 +130,7 @@ def test_clipped_espa_bands(tmp_path):
 def test_a_date_that_lacks_a_band_keeps_the_others_names(tmp_path):
     for name, band in (("B04_20240101", 2), ("B08_20240101", 3), ("B04_20240201", 2)):
         write(tmp_path / f"{name}.tif", stored(LAND[band]))
-    scene = open_scene(tmp_path)
+    scene = open_stored(tmp_path)
     assert scene.band.values.tolist() == ["red_1", "nir_1", "red_2"]
     np.testing.assert_allclose(physical(scene), LAND[[2, 3, 2]])
 
@@ -165,7 +166,7 @@ def test_a_stac_item_beside_a_raster_that_it_does_not_list_is_an_input(tmp_path)
     write(tmp_path / "dem.tif", ANGLES.astype("float32"))
     item = {"id": "a", "properties": {"datetime": "2023-01-10"}, "assets": {"red": {"href": "files/a.tif"}}}
     (tmp_path / "item.json").write_text(json.dumps(item))
-    assert open_scene(tmp_path / "*.*")["variable"].values.tolist() in (["red", "dem"], ["dem", "red"])
+    assert open_stored(tmp_path / "*.*")["variable"].values.tolist() in (["red", "dem"], ["dem", "red"])
 
 
 @pytest.mark.parametrize(("dtype", "unit"), [("float32", 1), ("uint16", 65535)])
@@ -246,4 +247,4 @@ def test_a_date_without_the_telling_layer_follows_the_others(tmp_path):
 def test_dates_in_unknown_units_do_not_join_reflectance(tmp_path):
     product = landsat(tmp_path / "product", collection2(LAND))
     with pytest.raises(GeohmmError, match=r"unknown units in .*mine_20240301.tif"):
-        open_scene([product, export(tmp_path / "mine_20240301.tif", COMMON, stored(LATER))])
+        open_stored([product, export(tmp_path / "mine_20240301.tif", COMMON, stored(LATER))])

@@ -4,22 +4,23 @@ import rasterio
 import rioxarray
 import xarray as xr
 
-from geohmm import GeohmmError, open_scene
+from geohmm import GeohmmError
 from geohmm.io.raster.grid import Grid
+from geohmm.io.scene.open import open_stored
 from tests.io.made import GEOREFERENCING, at, georeferencing, noise, write
 
 
 @pytest.mark.parametrize("kind", GEOREFERENCING)
 def test_georeferencing_survives_the_way_through_a_data_array(tmp_path, kind):
     source = write(tmp_path / "in.tif", noise(), **GEOREFERENCING[kind])
-    grid = Grid.of(Grid.of(open_scene(source)).wrap(np.zeros((40, 50))))
+    grid = Grid.of(Grid.of(open_stored(source)).wrap(np.zeros((40, 50))))
     with rasterio.open(tmp_path / "out.tif", "w", count=1, dtype="uint8", **grid.profile):
         pass
     assert georeferencing(tmp_path / "out.tif") == georeferencing(source)
 
 
 @pytest.mark.parametrize("kind", ["north-up", "south-up", "rotated", "geographic"])
-@pytest.mark.parametrize("opener", [open_scene, rioxarray.open_rasterio])
+@pytest.mark.parametrize("opener", [open_stored, rioxarray.open_rasterio])
 @pytest.mark.parametrize("step", [1, 3, -1])
 def test_a_slice_has_the_sliced_grid(tmp_path, kind, opener, step):
     profile = GEOREFERENCING[kind]
@@ -31,7 +32,7 @@ def test_a_slice_has_the_sliced_grid(tmp_path, kind, opener, step):
 
 def test_control_points_and_rpcs_follow_a_slice(tmp_path):
     gcps, rpcs = (
-        Grid.of(open_scene(write(tmp_path / f"{kind}.tif", noise(), **GEOREFERENCING[kind]))[:, 7:, 11:])
+        Grid.of(open_stored(write(tmp_path / f"{kind}.tif", noise(), **GEOREFERENCING[kind]))[:, 7:, 11:])
         for kind in ("GCPs", "RPCs")
     )
     assert gcps.gcps[0][:4] == (-7, -11, -63, -32)
@@ -40,7 +41,7 @@ def test_control_points_and_rpcs_follow_a_slice(tmp_path):
 
 
 def test_one_row_keeps_its_pixel_size(tmp_path):
-    assert Grid.of(open_scene(write(tmp_path / "in.tif", noise()))[:, 5:6]).transform == at(row=5)
+    assert Grid.of(open_stored(write(tmp_path / "in.tif", noise()))[:, 5:6]).transform == at(row=5)
 
 
 def test_plain_float32_coordinates_in_degrees():
@@ -52,4 +53,4 @@ def test_plain_float32_coordinates_in_degrees():
 
 def test_uneven_coordinates_are_refused(tmp_path):
     with pytest.raises(GeohmmError, match="x is unevenly spaced"):
-        Grid.of(open_scene(write(tmp_path / "in.tif", noise())).isel(x=[0, 1, 2, 9]))
+        Grid.of(open_stored(write(tmp_path / "in.tif", noise())).isel(x=[0, 1, 2, 9]))

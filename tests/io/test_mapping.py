@@ -9,9 +9,9 @@ import rasterio
 from click.testing import CliRunner
 from scipy import ndimage
 
-from geohmm import open_scene
 from geohmm.cli.main import main
 from geohmm.io.raster.grid import Grid
+from geohmm.io.scene.open import open_stored
 from geohmm.training.labels import read_training
 from tests.io.made import (
     CLEAR,
@@ -127,7 +127,7 @@ def test_earlier_results_in_a_folder_of_bands_are_not_bands(tmp_path):
     for number, band in enumerate(fields()[1]):
         write(tmp_path / f"b{number}.tif", band)
     mapped(tmp_path / "map.tif", tmp_path, "--classes", 3, "--confidence", tmp_path / "confidence.tif")
-    assert open_scene(tmp_path).shape[0] == 6
+    assert open_stored(tmp_path).shape[0] == 6
 
 
 def test_broken_files_are_named_and_leave_no_output(tmp_path, output):
@@ -221,7 +221,7 @@ def test_real_modis_dates_from_points(data, tmp_path, output):
     folder = data / "products/modis_sinop_jp2"
     points = folder / "samples_sinop_crop.csv"
     assert set(np.unique(mapped(output, folder, "--train", points))) == {1, 2, 3, 4}
-    grid = Grid.of(open_scene(folder))
+    grid = Grid.of(open_stored(folder))
     expected = read_training(points, grid)
     for form, change in SAVED_AS.items():
         (tmp_path / "points.csv").write_bytes(change(points.read_text()).encode())

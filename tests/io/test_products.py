@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 import rasterio
 
-from geohmm import GeohmmError, open_scene
+from geohmm import GeohmmError
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.discovery import find_granules
-from geohmm.io.scene.open import source_files
+from geohmm.io.scene.open import open_stored, source_files
 from tests.io.made import (
     CLEAR,
     CLOUD,
@@ -55,24 +55,24 @@ def test_landsat_level_2(tmp_path, form):
     }.get(form) or shutil.make_archive(
         tmp_path / "downloads/scene", form.replace("folder of archives", "tar"), folder
     )
-    scene = open_scene(tmp_path / "downloads" if form == "folder of archives" else source)
+    scene = open_stored(tmp_path / "downloads" if form == "folder of archives" else source)
     assert_reflectance(scene, IMAGE * 2.75e-5 - 0.2, EVERY_BIT < 32)
 
 
 def test_bands_by_name_number_and_code_and_clouds_on_request(tmp_path):
     folder = landsat(tmp_path, IMAGE, EVERY_BIT)
-    scene = open_scene(folder, bands="NIR,4,SR_B2,b07", mask="none")
+    scene = open_stored(folder, bands="NIR,4,SR_B2,b07", mask="none")
     assert scene.band.values.tolist() == ["nir", "red", "blue", "swir2"]
     np.testing.assert_array_equal(scene, IMAGE[[3, 2, 0, 5]])
-    assert str(folder / f"{LANDSAT_8}_QA_PIXEL.TIF") in source_files(open_scene(folder))
+    assert str(folder / f"{LANDSAT_8}_QA_PIXEL.TIF") in source_files(open_stored(folder))
 
 
 def test_a_missing_band_file_is_named_unless_it_is_not_needed(tmp_path, notes):
     (landsat(tmp_path, IMAGE) / f"{LANDSAT_8}_SR_B5.TIF").unlink()
     with pytest.raises(GeohmmError, match=f"{LANDSAT_8}_SR_B5.TIF is missing"):
-        open_scene(tmp_path)
+        open_stored(tmp_path)
     (tmp_path / f"{LANDSAT_8}_QA_PIXEL.TIF").unlink()
-    assert open_scene(tmp_path, bands="red,green").shape[0] == 2
+    assert open_stored(tmp_path, bands="red,green").shape[0] == 2
     assert "clouds are not masked" in notes.text
 
 
@@ -81,14 +81,14 @@ def test_a_truncated_archive_is_named(tmp_path):
     shutil.make_archive(tmp_path / "cut", "tar", landsat(tmp_path / "scene", IMAGE))
     archive.write_bytes(archive.read_bytes()[:18_000])
     with pytest.raises(GeohmmError, match=r"cannot read \S*cut.tar"):
-        open_scene(archive).compute()
+        open_stored(archive).compute()
 
 
 def test_dates_of_two_satellites_in_one_folder_sort_by_date_and_keep_their_own_clouds(tmp_path):
     cloudy = noise(1)[0] < 40
     landsat(tmp_path, IMAGE, np.where(cloudy, CLOUD, CLEAR))
     landsat(tmp_path, IMAGE + 1, name=LANDSAT_5)
-    scene = open_scene(tmp_path, bands="red,nir")
+    scene = open_stored(tmp_path, bands="red,nir")
     assert scene.band.values.tolist() == ["red_1", "red_2", "nir_1", "nir_2"]
     np.testing.assert_array_equal(scene[:2], [IMAGE[2] + 1, IMAGE[2] * ~cloudy])
 
@@ -104,11 +104,11 @@ def test_collection_1_level_1_is_top_of_atmosphere_reflectance(tmp_path):
     (tmp_path / f"{name}_MTL.txt").write_text("\n".join(lines))
     # USGS's table: 1 fill, 2800 cloud, 2976 shadow, 6816 cirrus; 2752 is only maybe cloud, and 3744 snow.
     assert_reflectance(
-        open_scene(tmp_path), 2 * (IMAGE * 2e-5 - 0.1), np.isin(quality, (1, 2800, 2976, 6816))
+        open_stored(tmp_path), 2 * (IMAGE * 2e-5 - 0.1), np.isin(quality, (1, 2800, 2976, 6816))
     )
     (tmp_path / f"{name}_MTL.txt").write_text("\n".join(lines[:4]))
     with pytest.raises(GeohmmError, match=r"MTL.txt lacks"):
-        open_scene(tmp_path)
+        open_stored(tmp_path)
 
 
 def test_collection_1_level_2(tmp_path):
@@ -117,7 +117,7 @@ def test_collection_1_level_2(tmp_path):
     for number, band in zip((1, 2, 3, 4, 5, 7), IMAGE, strict=True):
         write(tmp_path / f"{name}_sr_band{number}.tif", band.astype("int16"))
     write(tmp_path / f"{name}_pixel_qa.tif", quality)
-    assert_reflectance(open_scene(tmp_path), IMAGE / 1e4, np.isin(quality, (1, 72, 224)))
+    assert_reflectance(open_stored(tmp_path), IMAGE / 1e4, np.isin(quality, (1, 72, 224)))
 
 
 @pytest.mark.parametrize(("kind", "codes"), [("L30", "02 03 04 05 06 07"), ("S30", "02 03 04 8A 11 12")])
@@ -128,7 +128,7 @@ def test_hls(tmp_path, kind, codes):
     for code, band in {"08": image[0], **dict(zip(codes.split(), image, strict=True))}.items():
         write(tmp_path / f"{name}.B{code}.tif", band)
     write(tmp_path / f"{name}.Fmask.tif", fmask)
-    assert_reflectance(open_scene(tmp_path), image / 1e4, np.isin(fmask, (2, 4, 8)) | (image == -9999))
+    assert_reflectance(open_stored(tmp_path), image / 1e4, np.isin(fmask, (2, 4, 8)) | (image == -9999))
 
 
 FINE, COARSE = noise(4) + 2000, noise(3, (20, 25), seed=1) + 2000
@@ -166,7 +166,7 @@ def safe(parent, level, offset):
 def test_sentinel_2_safe(tmp_path, form, level, offset):
     root = safe(tmp_path / "download", level, offset)
     source = {"folder": root, "xml": root / f"MTD_MSI{level}.xml"}.get(form)
-    scene = open_scene(source or shutil.make_archive(tmp_path / "product", "zip", root.parent))
+    scene = open_stored(source or shutil.make_archive(tmp_path / "product", "zip", root.parent))
     masked = SCL_GAPS if level == "L2A" else doubled(np.isin(SCL, (9, 10)))
     assert_reflectance(scene, (SENTINEL_2.astype(int) + offset) / 1e4, masked)
     assert Grid.of(scene).transform == at(size=10)
@@ -174,7 +174,7 @@ def test_sentinel_2_safe(tmp_path, form, level, offset):
 
 def test_one_resolution_folder_of_a_safe_finds_the_metadata_above_it(tmp_path):
     folder = next(safe(tmp_path, "L2A", -1000).glob("**/R20m"))
-    scene = open_scene(folder, bands="nir,swir1")
+    scene = open_stored(folder, bands="nir,swir1")
     np.testing.assert_allclose(physical(scene)[:, 0, 2], (COARSE[[2, 0], 0, 2] - 1000) / 1e4)
 
 
@@ -189,13 +189,13 @@ def test_sentinel_2_bands_from_a_catalogue(tmp_path, applied, offset):
     }
     item = {"properties": {"earthsearch:boa_offset_applied": applied}, "assets": assets}
     (tmp_path / "item.json").write_text(json.dumps(item))
-    assert_reflectance(open_scene(tmp_path), SENTINEL_2 / 1e4 + offset, SCL_GAPS)
+    assert_reflectance(open_stored(tmp_path), SENTINEL_2 / 1e4 + offset, SCL_GAPS)
 
 
 def test_files_that_are_only_called_b02_are_not_sentinel(tmp_path):
     for code, band in zip(("B01", "B02"), IMAGE, strict=False):
         write(tmp_path / "drone" / f"{code}.tif", band)
-    np.testing.assert_array_equal(physical(open_scene(tmp_path / "drone")), IMAGE[:2])
+    np.testing.assert_array_equal(physical(open_stored(tmp_path / "drone")), IMAGE[:2])
 
 
 def raw(folder, *endings):
@@ -210,7 +210,7 @@ def raw(folder, *endings):
 def test_real_collection_2(data, name, numbers):
     folder = data / "products" / name
     stored, quality = raw(folder, *(f"SR_B{n}.TIF" for n in numbers)), raw(folder, "QA_PIXEL.TIF")
-    assert_reflectance(open_scene(folder), stored * 2.75e-5 - 0.2, (stored == 0) | (quality % 32 > 0))
+    assert_reflectance(open_stored(folder), stored * 2.75e-5 - 0.2, (stored == 0) | (quality % 32 > 0))
 
 
 def test_real_sentinel_2(data):
@@ -218,12 +218,12 @@ def test_real_sentinel_2(data):
     coarse = doubled(raw(folder, "B11.tif", "B12.tif", "SCL.tif"))
     stored = np.concatenate([raw(folder, "B02.tif", "B03.tif", "B04.tif", "B08.tif"), coarse[:2]])
     assert_reflectance(
-        open_scene(folder), stored / 1e4, (stored == 0) | np.isin(coarse[2], (0, 1, 3, 8, 9, 10))
+        open_stored(folder), stored / 1e4, (stored == 0) | np.isin(coarse[2], (0, 1, 3, 8, 9, 10))
     )
 
 
 def test_real_pre_collection_forest_has_a_forest_s_reflectance(data):
-    scene = open_scene(data / "products/landsat5_precollection_l1", bands="red,nir")
+    scene = open_stored(data / "products/landsat5_precollection_l1", bands="red,nir")
     red, nir = np.median(physical(scene), axis=(1, 2))
     assert 0.02 < red < 0.06 and 0.2 < nir < 0.35
     assert not gaps(scene).any()

@@ -15,10 +15,10 @@ import rasterio
 import xarray as xr
 from shapely import box
 
-from geohmm import GeohmmError, areas, open_scene
+from geohmm import GeohmmError, areas
 from geohmm.io.raster.file import Raster
 from geohmm.io.raster.grid import Grid
-from geohmm.io.scene.open import pixels_of
+from geohmm.io.scene.open import open_stored, pixels_of
 from geohmm.window import Window
 from tests.io.made import NORTH, UTM, WEST, at, landsat, noise, write
 
@@ -50,7 +50,7 @@ def quick_and_direct(monkeypatch):
 )
 def test_passing_errors_do_not_change_the_values(served, behaviour, gdal_retries):
     with rasterio.Env(GDAL_HTTP_MAX_RETRY=gdal_retries):
-        reader = pixels_of(open_scene(f"{served[0]}/{behaviour}/scene.tif")).reader
+        reader = pixels_of(open_stored(f"{served[0]}/{behaviour}/scene.tif")).reader
     strips = [reader.read(Window(top, top + 64, 0, 256)) for top in range(0, 256, 64)]
     np.testing.assert_array_equal(np.concatenate(strips, axis=1), VALUES)
 
@@ -58,7 +58,7 @@ def test_passing_errors_do_not_change_the_values(served, behaviour, gdal_retries
 def test_settings_travel_with_the_reader(served):
     url = f"{served[0]}/private/scene.tif"
     with rasterio.Env(GDAL_HTTP_HEADERS="X-Ticket: yes"):
-        scene = open_scene(url)
+        scene = open_stored(url)
     np.testing.assert_array_equal(scene, VALUES)
 
 
@@ -66,12 +66,12 @@ def test_settings_travel_with_the_reader(served):
 def test_errors_name_the_file_but_not_its_signature(served, name):
     url = served[0].replace("//", "//me:sesame@") + f"/{name}?sig=sesame"
     with rasterio.Env(GDAL_HTTP_MAX_RETRY=0), pytest.raises(GeohmmError, match=re.escape(name)) as raised:
-        open_scene(url).compute()
+        open_stored(url).compute()
     assert "sesame" not in str(raised.value)
 
 
 def test_a_product_by_signed_urls(served):
-    scene = open_scene(
+    scene = open_stored(
         [f"{served[0]}/open/{path.name}?sig=sesame" for path in sorted(served[1].glob("LC08*"))]
     )
     np.testing.assert_array_equal(scene, noise(6))
@@ -86,7 +86,7 @@ def test_a_mask_file_beside_a_remote_raster_is_read(served):
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), rasterio.open(path, "r+") as file:
         file.write_mask(valid)
     assert Path(f"{path}.msk").exists()
-    scene = open_scene(f"{served[0]}/open/masked.tif")
+    scene = open_stored(f"{served[0]}/open/masked.tif")
     np.testing.assert_array_equal(scene.where(scene != scene.nodata)[0].notnull(), valid)
 
 
@@ -104,7 +104,7 @@ def test_settings_that_name_this_machine_apply_here_and_do_not_travel(monkeypatc
 
 def test_a_new_signature_names_the_same_pixels(served):
     queries = ("se=1&sig=a", "se=2&sig=b", "date=1", "date=2")
-    names = [open_scene(f"{served[0]}/open/scene.tif?{query}").data.name for query in queries]
+    names = [open_stored(f"{served[0]}/open/scene.tif?{query}").data.name for query in queries]
     assert names[0] == names[1] and len(set(names)) == 3
 
 
@@ -132,7 +132,7 @@ def test_an_area_of_interest_by_url(served, tmp_path, ending):
         area.to_file(path, driver="KML")
     else:
         (area.to_parquet if ending == "parquet" else area.to_file)(path)
-    scene = open_scene(folder / "scene.tif", aoi=f"{url}/well/{path.name}?sig=secret")
+    scene = open_stored(folder / "scene.tif", aoi=f"{url}/well/{path.name}?sig=secret")
     np.testing.assert_array_equal(scene, VALUES[:, :10, :20])
     assert "secret" not in str(scene.attrs)
 
@@ -142,7 +142,7 @@ def test_a_bad_table_by_url_is_refused_under_its_own_name(served):
     (folder / "words.csv").write_text("a,b\n1,2\n")
     for name, cause in ("words.csv", " has the columns a, b"), ("lost.csv", " (HTTP 404)"):
         with pytest.raises(GeohmmError, match=re.escape(f"{url}/well/{name}{cause}")):
-            open_scene(folder / "scene.tif", aoi=f"{url}/well/{name}?sig=secret")
+            open_stored(folder / "scene.tif", aoi=f"{url}/well/{name}?sig=secret")
 
 
 @pytest.mark.parametrize("names", [["ndvi"], ["red", "nir"]])
@@ -169,7 +169,7 @@ def test_netcdf_keeps_its_dates(served, kind, names):
         path = f"{url}/well/{path.name}"
         if Raster.open(path).file.use(lambda dataset: dataset.driver) != "netCDF":
             pytest.skip("on this system GDAL reads remote NetCDF as plain HDF5")
-    scene = open_scene(path)
+    scene = open_stored(path)
     assert scene["variable"].values.tolist() == names * 2
     np.testing.assert_array_equal(scene["time"], days[::-1].astype("M8[D]").repeat(len(names)))
     np.testing.assert_array_equal(scene, np.concatenate([values[1::2], values[::2]]))
@@ -181,4 +181,4 @@ def test_netcdf_takes_no_dates_from_another_dimension_called_time(tmp_path):
     with h5netcdf.File(path, "a") as file:
         file.create_group("data").dimensions = {"time": 2, "y": 40, "x": 50}
         file.create_variable("/data/ndvi", ("time", "y", "x"), data=noise(2))
-    assert open_scene(path)["time"].isnull().all()
+    assert open_stored(path)["time"].isnull().all()

@@ -14,9 +14,9 @@ import rasterio.shutil
 import shapely
 from rasterio.warp import Resampling, reproject, transform_bounds
 
-from geohmm import GeohmmError, info, open_scene
+from geohmm import GeohmmError, info
 from geohmm.io.raster.grid import Grid
-from geohmm.io.scene.open import pixels_of, source_files
+from geohmm.io.scene.open import open_stored, pixels_of, source_files
 from geohmm.window import Window
 from tests.io.made import GEOREFERENCING, NORTH, UTM, WEST, at, gaps, noise, physical, write
 
@@ -44,7 +44,7 @@ def plain(tmp_path):
 def test_formats(plain, driver, suffix):
     lossless = {"reversible": True, "quality": 100} if suffix == "jp2" else {}
     rasterio.shutil.copy(plain, plain.with_name(f"copy.{suffix}"), driver=driver, **lossless)
-    scene = open_scene(plain.with_name(f"copy.{suffix}"))
+    scene = open_stored(plain.with_name(f"copy.{suffix}"))
     np.testing.assert_array_equal(physical(scene), noise())
     assert Grid.of(scene).transform == at()
 
@@ -57,35 +57,35 @@ def test_scale_offset_and_descriptions(plain):
             ("red", "nir", "swir16"),
         )
     np.testing.assert_array_equal(
-        physical(open_scene(plain, bands="swir1, 1")), [noise()[2] * 3.0 - 5, noise()[0]]
+        physical(open_stored(plain, bands="swir1, 1")), [noise()[2] * 3.0 - 5, noise()[0]]
     )
 
 
 def test_the_reader_belongs_to_the_untouched_array_only(plain):
-    scene = open_scene(plain)
-    picked = open_scene(open_scene(scene), bands=["3", "1"])
+    scene = open_stored(plain)
+    picked = open_stored(open_stored(scene), bands=["3", "1"])
     np.testing.assert_array_equal(pixels_of(picked).reader.read(Window(3, 9, 0, 50)), noise()[[2, 0], 3:9])
     for changed in (scene[:, 1:], scene + 1, scene.where(scene > 9), scene.compute()):
-        assert pixels_of(open_scene(changed)).reader is None
-    assert source_files(open_scene(scene[:, 1:])) == [str(plain)]
+        assert pixels_of(open_stored(changed)).reader is None
+    assert source_files(open_stored(scene[:, 1:])) == [str(plain)]
 
 
 @pytest.mark.parametrize(
     "key", [np.s_[1, 5, 7], np.s_[::-1, 30:3:-4, 2::7], np.s_[:, 4:4], np.s_[[2, 0], -3:]]
 )
 def test_slicing_reads_the_right_pixels(plain, key):
-    np.testing.assert_array_equal(open_scene(plain)[key], noise()[key])
+    np.testing.assert_array_equal(open_stored(plain)[key], noise()[key])
 
 
 def test_a_missing_band_is_refused_with_both_lists(plain):
     with pytest.raises(GeohmmError, match="lacks band nir: wanted are 1, nir, and it has 1, 2, 3"):
-        open_scene(open_scene(plain), bands=["1", "nir"])
+        open_stored(open_stored(plain), bands=["1", "nir"])
 
 
 def test_the_reader_is_small_and_shared_by_threads(tmp_path):
     values = noise(shape=(256, 256))
     path = write(tmp_path / "a.tif", values, tiled=True, blockxsize=32, blockysize=32, compress="deflate")
-    reader = pixels_of(open_scene(path)).reader
+    reader = pixels_of(open_stored(path)).reader
     assert reader.block.shape == (32, 32)
     assert len(pickle.dumps(reader)) < 5000
     with ThreadPoolExecutor(8) as pool:
@@ -94,12 +94,13 @@ def test_the_reader_is_small_and_shared_by_threads(tmp_path):
 
 
 def test_the_name_follows_the_file_and_the_options_and_imports_stay_light(plain):
-    name = open_scene(plain).data.name
+    name = open_stored(plain).data.name
     code = """
 import sys, dask.array, xarray
 before = set(sys.modules)
-from geohmm import open_map, open_scene
-scene = open_scene(sys.argv[1])
+from geohmm import open_map
+from geohmm.io.scene.open import open_stored
+scene = open_stored(sys.argv[1])
 open_map(sys.argv[2])
 heavy = ("geopandas", "matplotlib", "zarr", "scipy", "distributed", "h5py", "numba", "shapely")
 print(scene.data.name, *(module for module in set(sys.modules) - before if module.startswith(heavy)))
@@ -107,11 +108,11 @@ print(scene.data.name, *(module for module in set(sys.modules) - before if modul
     labels = write(plain.with_name("labels.tif"), HOLE.astype("uint8"))
     assert subprocess.check_output([sys.executable, "-c", code, plain, labels], text=True).split() == [name]
     options = ({}, {"nodata": 1}, {"bands": "1,2"}, {"bands": "2,1"}, {"mask": HOLE}, {"mask": ~HOLE})
-    assert len({open_scene(plain, **option).data.name for option in options}) == len(options)
+    assert len({open_stored(plain, **option).data.name for option in options}) == len(options)
     write(plain, noise(seed=1))
     os.utime(plain, (1, 1))
-    assert open_scene(plain).data.name != name
-    np.testing.assert_array_equal(open_scene(plain), noise(seed=1))
+    assert open_stored(plain).data.name != name
+    np.testing.assert_array_equal(open_stored(plain), noise(seed=1))
 
 
 def test_a_huge_vrt_opens_lazily(plain):
@@ -122,7 +123,7 @@ def test_a_huge_vrt_opens_lazily(plain):
             'rasterXSize="50" rasterYSize="40"', 'rasterXSize="100000" rasterYSize="100000"'
         )
     )
-    scene = open_scene(vrt)
+    scene = open_stored(vrt)
     assert scene.shape == (3, 100_000, 100_000)
     np.testing.assert_array_equal(scene[:, :40, :50], noise())
 
@@ -134,21 +135,21 @@ def test_mask_bands_keep_real_zeros(tmp_path, internal, dtype):
     values[:, 25, 25] = 0
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=internal):
         path = write(tmp_path / "a.tif", values, mask=~HOLE)
-    np.testing.assert_array_equal(physical(open_scene(path)), np.where(HOLE, np.nan, values))
+    np.testing.assert_array_equal(physical(open_stored(path)), np.where(HOLE, np.nan, values))
 
 
 def test_true_alpha_masks_and_infrared_tagged_as_alpha_is_a_band(tmp_path):
     values = noise(4, dtype="uint8")
-    np.testing.assert_array_equal(physical(open_scene(write(tmp_path / "nir.tif", values))), values)
+    np.testing.assert_array_equal(physical(open_stored(write(tmp_path / "nir.tif", values))), values)
     values[3] = 255 * ~HOLE
-    scene = open_scene(write(tmp_path / "alpha.tif", values, nodata=200))
+    scene = open_stored(write(tmp_path / "alpha.tif", values, nodata=200))
     np.testing.assert_array_equal(gaps(scene), [HOLE] * 3)
 
 
 def test_nodata_option_adds_to_the_tag_and_to_nan(tmp_path):
     values = noise(dtype="float32")
     values[0, 5, :4] = -3.4e38, np.nan, np.inf, 0.1
-    scene = open_scene(write(tmp_path / "a.tif", values, nodata=-3.4e38), nodata=0.1)
+    scene = open_stored(write(tmp_path / "a.tif", values, nodata=-3.4e38), nodata=0.1)
     assert np.argwhere(gaps(scene)).tolist() == [[0, 5, col] for col in range(4)]
 
 
@@ -160,13 +161,13 @@ def test_an_untagged_collar_is_left_out(tmp_path, notes, dtype, fill):
     values[:, :, -2:] = fill
     values[0, 5, 5] = 0
     path = write(tmp_path / "a.tif", values)
-    assert (gaps(open_scene(path)) == (np.arange(50) >= 48)).all()
+    assert (gaps(open_stored(path)) == (np.arange(50) >= 48)).all()
     assert "does not declare" in notes.text
-    assert not gaps(open_scene(path, nodata=np.nan)).any()
+    assert not gaps(open_stored(path, nodata=np.nan)).any()
 
 
 def test_a_border_of_an_unusual_value_is_kept_and_pointed_out(tmp_path, notes):
-    assert not gaps(open_scene(write(tmp_path / "a.tif", np.pad(noise()[0], 2, constant_values=1)))).any()
+    assert not gaps(open_stored(write(tmp_path / "a.tif", np.pad(noise()[0], 2, constant_values=1)))).any()
     assert "border of 1, which will get a class" in notes.text
 
 
@@ -179,9 +180,9 @@ def test_mask(plain, form, as_array):
     else:
         step = 5 if form == "coarser raster" else 1
         write(mask, HOLE[::step, ::step].astype("uint8"), transform=at(size=30 * step))
-    source = open_scene(plain).compute() if as_array else plain
+    source = open_stored(plain).compute() if as_array else plain
     aoi = (WEST + 60, NORTH - 900, WEST + 1200, NORTH - 90)
-    scene = open_scene(source, mask=HOLE if form == "array" else mask, aoi=aoi)
+    scene = open_stored(source, mask=HOLE if form == "array" else mask, aoi=aoi)
     np.testing.assert_array_equal(physical(scene), np.where(HOLE, np.nan, noise())[:, 3:30, 2:40])
     assert Grid.of(scene).transform == at(3, 2)
 
@@ -190,7 +191,7 @@ def test_aoi_polygon_crops_and_masks(plain):
     triangle = shapely.Polygon(
         [(WEST + 300, NORTH - 300), (WEST + 910, NORTH - 300), (WEST + 300, NORTH - 800)]
     )
-    scene = open_scene(plain, aoi=gpd.GeoSeries([triangle], crs=UTM))
+    scene = open_stored(plain, aoi=gpd.GeoSeries([triangle], crs=UTM))
     assert scene.shape == (3, 17, 21)
     np.testing.assert_array_equal(
         ~gaps(scene)[0], shapely.contains_xy(triangle, *np.meshgrid(scene.x, scene.y))
@@ -199,7 +200,7 @@ def test_aoi_polygon_crops_and_masks(plain):
 
 def test_aoi_in_degrees(plain):
     bounds = transform_bounds(UTM, 4326, *HOLE_SHAPE.buffer(-10).bounds)
-    np.testing.assert_array_equal(open_scene(plain, aoi=",".join(map(str, bounds))), noise()[:, 10:20, 5:30])
+    np.testing.assert_array_equal(open_stored(plain, aoi=",".join(map(str, bounds))), noise()[:, 10:20, 5:30])
 
 
 @pytest.mark.parametrize(
@@ -214,35 +215,35 @@ def test_aoi_in_degrees(plain):
 )
 def test_bad_options(plain, options, message):
     with pytest.raises(GeohmmError, match=message):
-        open_scene(plain, **options)
+        open_stored(plain, **options)
 
 
 def test_band_files_by_glob_and_folder_in_natural_order(tmp_path):
     for number, band in zip((2, 3, 10), noise(), strict=True):
         write(tmp_path / f"farm_b{number}_clip.tif", band)
     for source in (tmp_path, tmp_path / "farm_*.tif"):
-        assert open_scene(source).band.values.tolist() == ["b2", "b3", "b10"]
-        np.testing.assert_array_equal(open_scene(source), noise())
+        assert open_stored(source).band.values.tolist() == ["b2", "b3", "b10"]
+        np.testing.assert_array_equal(open_stored(source), noise())
     write(tmp_path / "other.tif", noise())
     with pytest.raises(GeohmmError, match=r"farm_b10_clip.tif, other.tif"):
-        open_scene(tmp_path)
+        open_stored(tmp_path)
 
 
 def test_dates_stack_on_their_union(plain):
     later = write(plain.with_name("later.tif"), noise(seed=1), transform=at(-4, 7))
     expected = np.full((6, 44, 57), np.nan)
     expected[:3, 4:, :50], expected[3:, :40, 7:] = noise(), noise(seed=1)
-    scene = open_scene([plain, later])
+    scene = open_stored([plain, later])
     np.testing.assert_array_equal(physical(scene), expected)
     assert Grid.of(scene).transform == at(-4, 0)
-    assert open_scene([plain, later], bands="2").band.values.tolist() == ["2_1", "2_2"]
+    assert open_stored([plain, later], bands="2").band.values.tolist() == ["2_1", "2_2"]
 
 
 def test_another_crs_is_warped_as_gdal_does_whatever_the_window(plain):
-    west, _, _, north = transform_bounds(UTM, 32721, *Grid.of(open_scene(plain)).bounds)
+    west, _, _, north = transform_bounds(UTM, 32721, *Grid.of(open_stored(plain)).bounds)
     transform = rasterio.Affine(40, 0, west + 200, 0, -40, north - 100)
     other = write(plain.with_name("other.tif"), noise(1, (25, 25)), crs=32721, transform=transform, nodata=0)
-    scene = open_scene([plain, other])
+    scene = open_stored([plain, other])
     expected = np.zeros(scene.shape[1:], "uint16")
     with rasterio.open(other) as source:
         target = {"dst_crs": UTM, "dst_transform": Grid.of(scene).transform}
@@ -261,7 +262,7 @@ def test_another_crs_is_warped_as_gdal_does_whatever_the_window(plain):
 )
 def test_unrelated_grids_are_never_stacked_by_position(plain, profile, message):
     with pytest.raises(GeohmmError, match=message):
-        open_scene([plain, write(plain.with_name("other.tif"), noise(), **profile)])
+        open_stored([plain, write(plain.with_name("other.tif"), noise(), **profile)])
 
 
 def test_mosaic_fills_holes_from_the_next_scene(tmp_path):
@@ -275,14 +276,14 @@ def test_mosaic_fills_holes_from_the_next_scene(tmp_path):
     expected[:, :40, :50] = first
     taken = (expected == 0).any(axis=0)[5:, 20:]
     expected[:, 5:, 20:][:, taken] = second[:, taken]
-    scene = open_scene(paths, mosaic=True)
+    scene = open_stored(paths, mosaic=True)
     np.testing.assert_array_equal(scene, expected)
     np.testing.assert_array_equal(scene[:, 38:, 45:], expected[:, 38:, 45:])
 
 
 def test_mosaic_needs_the_same_bands(plain):
     with pytest.raises(GeohmmError, match="same bands"):
-        open_scene([plain, write(plain.with_name("c.tif"), noise(2))], mosaic=True)
+        open_stored([plain, write(plain.with_name("c.tif"), noise(2))], mosaic=True)
 
 
 @pytest.mark.parametrize(
@@ -297,7 +298,7 @@ def test_a_truncated_file_is_named_in_one_line(tmp_path, driver, suffix):
     )
     os.truncate(path, path.stat().st_size * 2 // 3)
     with pytest.raises(GeohmmError, match=rf"\Acannot read \S*cut.{suffix}.*\Z"):
-        open_scene(path, nodata=0).compute()
+        open_stored(path, nodata=0).compute()
 
 
 def test_a_vrt_that_has_lost_a_source_is_refused(tmp_path):
@@ -312,14 +313,14 @@ def test_a_vrt_that_has_lost_a_source_is_refused(tmp_path):
     (tmp_path / "a.vrt").write_text(f'<VRTDataset rasterXSize="2048" rasterYSize="1024">{band}</VRTDataset>')
     write(tmp_path / "here.tif", np.ones((1024, 1024), "uint8"))
     with pytest.raises(GeohmmError, match=r"lost\.tif"):
-        open_scene(tmp_path / "a.vrt", nodata=0).compute()
+        open_stored(tmp_path / "a.vrt", nodata=0).compute()
 
 
 def test_absent_and_complex_files(tmp_path):
     with pytest.raises(GeohmmError, match=r"absent.tif: there is no such file"):
-        open_scene(tmp_path / "absent.tif")
+        open_stored(tmp_path / "absent.tif")
     with pytest.raises(GeohmmError, match="complex"):
-        open_scene(write(tmp_path / "slc.tif", noise(dtype="complex64")))
+        open_stored(write(tmp_path / "slc.tif", noise(dtype="complex64")))
 
 
 def test_info(plain):

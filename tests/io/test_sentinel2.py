@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import rasterio
 
-from geohmm import GeohmmError, open_scene
+from geohmm import GeohmmError
 from geohmm.io.products.scaling import offset_shown
+from geohmm.io.scene.open import open_stored
 from tests.io.landscape import MSI_CODES, reflectance, sentinel_bands
 from tests.io.made import physical
 
@@ -55,7 +56,7 @@ DECLARATIONS = {
 
 
 def assert_reflectance(source, expected):
-    np.testing.assert_allclose(physical(open_scene(source)), expected, atol=1e-6)
+    np.testing.assert_allclose(physical(open_stored(source)), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("added", [0, 1000])
@@ -81,7 +82,7 @@ def test_an_offset_that_nothing_tells_is_refused_but_a_cloudy_date_follows_its_n
         sentinel_bands(tmp_path / f"S2B_20HMK_2022{day}_0_L2A", values, added)
     assert_reflectance(tmp_path, np.concatenate(dates))
     with pytest.raises(GeohmmError, match=r"20220310.*offset of 1000.*gdal_edit"):
-        open_scene(tmp_path / "S2B_20HMK_20220310_0_L2A")
+        open_stored(tmp_path / "S2B_20HMK_20220310_0_L2A")
 
 
 def test_haze_dark_water_and_blurred_edges_do_not_overturn_true_metadata(tmp_path):
@@ -91,14 +92,14 @@ def test_haze_dark_water_and_blurred_edges_do_not_overturn_true_metadata(tmp_pat
     sea = reflectance(["lake"]) - 0.02  # overcorrected, to below zero
     sea[:, :, :8], sea[:, :, 8] = -0.1, -0.06  # fill, and a column that was resampled from it
     by_tile_xml(sentinel_bands(tmp_path / "sea", sea, 1000), 1000)
-    np.testing.assert_allclose(physical(open_scene(tmp_path / "sea"))[..., 9:], sea[..., 9:], atol=1e-6)
+    np.testing.assert_allclose(physical(open_stored(tmp_path / "sea"))[..., 9:], sea[..., 9:], atol=1e-6)
 
 
 @pytest.mark.parametrize("added", [0, 1000])
 def test_real_pixels_never_show_the_wrong_offset(data, added):
     shown = []
     for path in sorted((data / "seasons/herault_s2").glob("scene_*.tif")):
-        values = physical(open_scene(path, bands="red,nir,swir2")) + added
+        values = physical(open_stored(path, bands="red,nir,swir2")) + added
         for part in np.array_split(values.reshape(3, -1), 6, axis=1):
             shown.append(offset_shown(dict(zip(("red", "nir", "swir2"), part, strict=True))))
     assert set(shown) <= {None, -added / 1e4}
@@ -107,11 +108,11 @@ def test_real_pixels_never_show_the_wrong_offset(data, added):
 
 def test_bare_band_files_are_dated_by_their_metadata_and_not_by_a_folder_above(tmp_path):
     folder = sentinel_bands(tmp_path / "run_20250101_a/tile", reflectance(), 0)
-    assert np.isnat(open_scene(folder)["time"]).all()
+    assert np.isnat(open_stored(folder)["time"]).all()
     (folder / "MTD_TL.xml").write_text(
         '<SENSING_TIME metadataLevel="Standard">2024-01-15T14:17:09Z</SENSING_TIME>'
     )
-    assert (open_scene(folder)["time"] == np.datetime64("2024-01-15")).all()
+    assert (open_stored(folder)["time"] == np.datetime64("2024-01-15")).all()
 
 
 def test_each_date_in_one_folder_has_its_own_item(tmp_path):

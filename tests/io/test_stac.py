@@ -8,9 +8,10 @@ import geopandas as gpd
 import numpy as np
 import pytest
 
-from geohmm import GeohmmError, open_scene, segment
+from geohmm import GeohmmError, segment
 from geohmm.io.products.stac import readable
 from geohmm.io.raster import fetch
+from geohmm.io.scene.open import open_stored
 from tests.io.landscape import (
     MSI_CODES,
     classes,
@@ -71,7 +72,7 @@ def assert_scene(scene, expected):
 )
 def test_a_collection_is_searched_page_by_page(server, path, method):
     requests_to(server)
-    scene = open_scene(f"{server}/{path}", aoi=AOI, season=SEASON, bands="red")
+    scene = open_stored(f"{server}/{path}", aoi=AOI, season=SEASON, bands="red")
     assert_scene(scene, EXPECTED[8::6])
     assert scene["time"].values.astype("datetime64[D]").astype(str).tolist() == list(DAYS[1:])
     pages = [request for request in requests_to(server) if "bbox" in request["query"]]
@@ -94,7 +95,7 @@ def test_a_collection_is_searched_page_by_page(server, path, method):
 )
 def test_a_search_that_fails_says_why(server, path, options, message):
     with pytest.raises(GeohmmError, match=message):
-        open_scene(f"{server}/{path}", **{"aoi": AOI, "season": SEASON} | options)
+        open_stored(f"{server}/{path}", **{"aoi": AOI, "season": SEASON} | options)
 
 
 def test_item_collections_as_files_urls_and_objects(root, server):
@@ -112,7 +113,7 @@ def test_item_collections_as_files_urls_and_objects(root, server):
         f"{server}/get/farm/search",
         items,
     ):
-        assert_scene(open_scene(source, aoi=area, season=SEASON, bands="nir"), EXPECTED[9::6])
+        assert_scene(open_stored(source, aoi=area, season=SEASON, bands="nir"), EXPECTED[9::6])
 
 
 def test_a_static_catalogue_with_neighbouring_and_reprocessed_tiles(tmp_path):
@@ -126,14 +127,14 @@ def test_a_static_catalogue_with_neighbouring_and_reprocessed_tiles(tmp_path):
         (tmp_path / f"{at}.json").write_text(json.dumps(one))
     links = [{"rel": "item", "href": f"./{at}.json"} for at in range(3)]
     (tmp_path / "collection.json").write_text(json.dumps({"type": "Collection", "links": links}))
-    assert_scene(open_scene(tmp_path / "collection.json"), np.concatenate(IMAGES[:2], axis=2))
+    assert_scene(open_stored(tmp_path / "collection.json"), np.concatenate(IMAGES[:2], axis=2))
 
 
 @pytest.mark.parametrize("text", ["[1, 2", "[]", '{"features": [{"geometry": null, "properties": {}}]}'])
 def test_other_json_is_refused(tmp_path, text):
     (tmp_path / "items.json").write_text(text)
     with pytest.raises(GeohmmError, match=r"items.json is not valid STAC"):
-        open_scene(tmp_path / "items.json")
+        open_stored(tmp_path / "items.json")
 
 
 def test_assets_of_no_known_download_are_read_as_the_item_describes_them(tmp_path):
@@ -143,7 +144,7 @@ def test_assets_of_no_known_download_are_read_as_the_item_describes_them(tmp_pat
     bands = [{"eo:common_name": name, "raster:scale": 1e-4, "raster:offset": -0.05} for name in COMMON[:4]]
     assets = {"image": {"href": "a.tif", "bands": bands}, "SCL": {"href": "b.tif"}}
     assets |= {"rendered": {"href": "c.tif", "roles": ["visual"]}, "info": {"href": "absent.xml"}}
-    scene = open_scene(write_items(tmp_path / "items.json", [item("one", DAYS[0], assets)]))
+    scene = open_stored(write_items(tmp_path / "items.json", [item("one", DAYS[0], assets)]))
     assert scene.band.values.tolist() == COMMON[:4]
     assert_scene(scene, EXPECTED[:4])
 
@@ -162,7 +163,7 @@ def test_copernicus_assets_come_at_several_resolutions_and_from_its_own_s3(tmp_p
         for code in (*MSI_CODES, "SCL")
     }
     path = write_items(tmp_path / "items.json", [item("S2B_MSIL2A", DAYS[1], assets)])
-    assert_scene(open_scene(path), reflectance(["sand"]))
+    assert_scene(open_stored(path), reflectance(["sand"]))
 
     monkeypatch.delenv("AWS_S3_ENDPOINT", raising=False)
     with pytest.raises(GeohmmError, match=r"AWS_S3_ENDPOINT=eodata\.dataspace"):
@@ -188,22 +189,22 @@ def test_listed_metadata_urls_are_read(root, server):
     gains = (f"REFLECTANCE_MULT_BAND_{n} = 5E-05\nREFLECTANCE_ADD_BAND_{n} = -0.25\n" for n in range(1, 11))
     (root / f"level1/{name}_MTL.txt").write_text("SUN_ELEVATION = 30.0\n" + "".join(gains))
     mtl, red = (f"{server}/files/level1/{name}_{end}?sig=a/b" for end in ("MTL.txt", "B4.TIF"))
-    assert_scene(open_scene(mtl), IMAGES[0])
-    assert_scene(open_scene([red, mtl]), IMAGES[0][2:3])
+    assert_scene(open_stored(mtl), IMAGES[0])
+    assert_scene(open_stored([red, mtl]), IMAGES[0][2:3])
 
     desert = reflectance(["sand"])
     one = sentinel_item(root / "desert", DAYS[0], desert)
     (root / "desert/item.json").write_text(json.dumps(one))
     shutil.copy(root / "desert/item.json", root / "desert" / one["id"])
     listed = [f"{server}/files/desert/{one['id']}/{name}" for name in ("B04.tif", "item.json")]
-    assert_scene(open_scene(listed), desert[2:3])
-    assert_scene(open_scene(f"{server}/files/desert/item.json"), desert)
+    assert_scene(open_stored(listed), desert[2:3])
+    assert_scene(open_stored(f"{server}/files/desert/item.json"), desert)
 
 
 def test_landsat_items(tmp_path):
     folder = landsat(tmp_path / "scene", np.rint((IMAGES[0] + 0.2) / 2.75e-5).astype("uint16"))
     assets = {str(at): {"href": path.as_uri()} for at, path in enumerate(folder.iterdir())}
-    assert_scene(open_scene(write_items(tmp_path / "items.json", [item("x", DAYS[1], assets)])), IMAGES[0])
+    assert_scene(open_stored(write_items(tmp_path / "items.json", [item("x", DAYS[1], assets)])), IMAGES[0])
 
 
 def test_a_season_from_a_server_has_the_labels_of_its_files_and_fetches_each_block_once(root, server):

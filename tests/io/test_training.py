@@ -11,9 +11,10 @@ import shapely
 from pyproj import Transformer
 from scipy import ndimage
 
-from geohmm import GeohmmError, open_scene
+from geohmm import GeohmmError
 from geohmm.io.legends import read_legend
 from geohmm.io.raster.grid import Grid
+from geohmm.io.scene.open import open_stored
 from geohmm.training.labels import read_labels, read_training
 from geohmm.window import Window
 from tests.io.made import GEOREFERENCING, NORTH, SAVED_AS, UTM, WEST, at, noise, write
@@ -189,7 +190,7 @@ def test_layers_must_be_chosen(tmp_path):
 
 @pytest.mark.parametrize(("kind", "point"), [("GCPs", (-62.9895, -32.0205)), ("RPCs", (-63.015, -32.0))])
 def test_points_find_their_pixel_without_a_transform(tmp_path, kind, point):
-    grid = Grid.of(open_scene(write(tmp_path / "a.tif", noise(), **GEOREFERENCING[kind])))
+    grid = Grid.of(open_stored(write(tmp_path / "a.tif", noise(), **GEOREFERENCING[kind])))
     training = read_training(gpd.GeoDataFrame({"crop": [1]}, geometry=[shapely.Point(point)], crs=4326), grid)
     assert (training.pixels.rows.tolist(), training.pixels.cols.tolist()) == ([20], [10])
 

@@ -27,7 +27,7 @@ from geohmm.files import PathLike, check_output
 from geohmm.io.maps.open import LabelMap, MapSource, recut
 from geohmm.io.pixel_area import PixelAreas
 from geohmm.io.raster.grid import Grid, apply
-from geohmm.io.scene.open import open_scene
+from geohmm.io.scene.open import open_stored
 from geohmm.io.tables import write_sheet
 from geohmm.io.vector.read import name_of
 from geohmm.io.vector.write import LayerStyle, check_features_output, write_frame
@@ -277,7 +277,7 @@ def _sample_size(n: int | None, target_se: float | None = None, accuracy: float 
 
 def _confidence_levels(confidence: Any, source: LabelMap) -> da.Array:
     """Return each pixel's level, from 0 for the least sure and for those without a confidence."""
-    scene, name = open_scene(confidence, nodata=np.nan), name_of(confidence)
+    scene, name = open_stored(confidence, nodata=np.nan), name_of(confidence)
     levels = physical(scene).map_blocks(_levels, name, drop_axis=0, meta=np.empty((0, 0), np.uint8))
     return align_map(LabelMap(levels, Grid.of(scene), 0, MapLegend()), source, name).codes
 

@@ -30,7 +30,7 @@ from geohmm.io.raster.file import Raster, is_zarr
 from geohmm.io.raster.gdal import closing_after_reads
 from geohmm.io.raster.grid import Grid, spatial_dims
 from geohmm.io.scene.arrays import as_data_array
-from geohmm.io.scene.open import open_scene
+from geohmm.io.scene.open import open_stored
 from geohmm.io.scene.region import file_and_band
 from geohmm.kernels.runs import runs_in
 from geohmm.legend import REJECTED, Legend, MapLegend
@@ -222,7 +222,7 @@ def _read_map(source: MapSource) -> xr.DataArray:
         if mosaic := len(tiles) > 1:
             _check_side_by_side(tiles)
         # A border of one class is no collar, and another band is no cloud mask.
-        scene = open_scene(tiles, bands=band, nodata=np.nan, mask=False if band else None, mosaic=mosaic)
+        scene = open_stored(tiles, bands=band, nodata=np.nan, mask=False if band else None, mosaic=mosaic)
         array = _single_band(scene, path)
         if not mosaic:
             return array.assign_attrs(read_style(tiles[0], band))
@@ -242,7 +242,7 @@ def _stored_raster(path: str, band: str | None) -> xr.DataArray:
     first, *others = rasters.values()
     if others:
         raise GeohmmError(f"{path} holds {len(rasters)} rasters; choose one as {path}:{first.name}")
-    return open_scene(first, bands=band, nodata=np.nan, mask=False) if band else first
+    return open_stored(first, bands=band, nodata=np.nan, mask=False) if band else first
 
 
 def _single_band(array: xr.DataArray, name: str) -> xr.DataArray:

@@ -14,6 +14,7 @@ from geohmm.io.products.scaling import (
     full_range,
     landsat_toa,
     sentinel2_scalings,
+    unless_floats,
 )
 from geohmm.io.raster.fetch import file_name
 
@@ -169,6 +170,16 @@ PRODUCTS = (
     *(product for sensor in _LANDSAT_SENSORS for product in _landsat(*sensor)),
     _hls("L30", _bands(_OLI, "B0")),
     _hls("S30", _S30),
+    Product(
+        "HLS subset",
+        _bands("blue=BLUE green=GREEN red=RED nir=NIR1 swir1=SWIR1 swir2=SWIR2")
+        | {f"rededge{n}": f"RED-EDGE{n}" for n in (1, 2, 3)},
+        unless_floats,
+        (-9999,),
+        r"(?P<id>HLS\.[LS]30\.T\w{5}\.(?P<date>\d{7})T\d{6}\.v2\.\d)\.(?P<code>[-\w]+)\.subset\.tiff?",
+        masks=(layers.FMASK,),
+        partial=True,
+    ),
     _sentinel2("L2A", r"L2A|SCL(_\d0m)?\.\w+$|_\d0m\.jp2$", layers.SCL),
     _sentinel2("L1C", r"L1C|S2[A-D]_|B8A\.\w+$|B\d\d\.jp2$", layers.CLASSI),
     *(_browser(f"Sentinel-2_{level}", _MSI, layers.SCL, layers.CLM) for level in ("L2A", "L1C")),
@@ -180,6 +191,31 @@ PRODUCTS = (
     *(_theia("Sentinel-2", "SENTINEL2[A-D]", _MSI, kind) for kind in ("FRE", "SRE")),
     *(_theia("Landsat OLI", r"LANDSAT[89][-\w]*?", _bands(_OLI, "B"), kind) for kind in ("FRE", "SRE")),
     # Exports
+    *(
+        Product(
+            f"Sentinel-2 {kind} from sen2r",
+            {name: code for name, code in _MSI.items() if name not in lacking},
+            UNDECLARED,
+            sign=rf"S2[A-D](1C|2A)_\d{{8}}_\d{{3}}_.*{kind}_\d+\.",
+            in_order=True,
+            may_be_raised=True,
+        )
+        for kind, lacking in (("BOA", ("nir08", "cirrus")), ("TOA", ("nir08",)))
+    ),
+    Product(
+        "FORCE Level 2",
+        {name: name for name in (*DEFAULT_BANDS, "rededge1", "rededge2", "rededge3", "broadnir")},
+        _TEN_THOUSANDTHS,
+        (-9999,),
+        sign=r"LEVEL2_(LND\d\d|SEN2[A-D])_",
+    ),
+    Product(
+        "Digital Earth Australia",
+        {name: rf"nbart_{re.sub(r'(?=[12])', '_', name)}(_1)?" for name in DEFAULT_BANDS},
+        _TEN_THOUSANDTHS,
+        (-999,),
+        sign="nbart_",
+    ),
     Product("HLS L30", _bands(_OLI, "B"), _TEN_THOUSANDTHS, (-9999,), sign="HLS.?L30"),
     Product("HLS S30", _S30, _TEN_THOUSANDTHS, (-9999,), sign=r"HLS.?S30|B8A.*Fmask"),
     Product("Landsat OLI Collection 2", _bands(_OLI, "B"), _COLLECTION_2, sign=f"{_IS_LEVEL_2}.*({_IS_OLI})"),

@@ -50,6 +50,7 @@ class Band(Naming):
     suspect: tuple[float, ...] = ()  # undeclared values that cannot be ground
     ceiling: int | None = None  # greater values are read as this, which frees one to mark gaps
     flags: Flags | None = None  # which of its values mark gaps in other bands
+    sensor: str = ""  # if empty, its variable tells whether it is optical or radar
 
     @property
     def opened(self) -> BandSource:
@@ -101,6 +102,7 @@ class Granule:
     step: int | None = None  # its place in a series, from 1
     reopened: bool = False  # it comes from `open_scene`, so its names are settled
     untouched: bool = False  # it is reopened with its values unchanged, so its gaps are settled too
+    is_stated: bool = False  # it comes from a band table
     joint_fills: tuple[float, ...] = ()  # undeclared values that are gaps where all its bands hold one
 
     @cached_property

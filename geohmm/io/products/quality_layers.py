@@ -4,10 +4,19 @@ A file, band or variable is such a layer if its name holds a row's word, with an
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+
+from geohmm.errors import GeohmmError
+
+_TERM = re.compile(
+    r"(?:(?P<kind>bits?|not):)?"
+    r"(?:(?P<side>[<>])(?P<limit>-?\d*\.?\d+(?:e[-+]?\d+)?)|(?P<first>-?\d{1,10})(?:-(?P<last>\d{1,5}))?"
+    r"|(?P<bits>!?\d\d?(?:\+!?\d\d?)*))"
+)
 
 
 @dataclass(frozen=True)
@@ -21,14 +30,65 @@ class Flags:
     fields: tuple[tuple[int, int], ...] = ()  # (mask, value): these bits of it hold that value
     usable: tuple[float, float] | None = None  # for scores rather than codes: it lies outside this range
 
+    @classmethod
+    def parse(cls, text: str) -> "Flags":
+        """Read values as users write them: `3,8-10`, `<0.6`, `bits:1,2,7+8` or `bits:0+!1 not:5`."""
+        found: dict[str, list] = {"code": [], "bit": [], "not": []}
+        kind, limits = "code", {"<": -np.inf, ">": np.inf}
+        for term in re.split(r"[,;\s]+", re.sub(r"(?<=[:<>+])\s+|\s+(?=[:+])", "", text.strip().lower())):
+            match = _TERM.fullmatch(term)
+            kind = ((match and match["kind"]) or kind).removesuffix("s")
+            if not match or (match["bits"] and kind != "bit"):
+                raise GeohmmError(
+                    f"cannot read the values {text!r}; write them as in 3,8-10 or bits:1,2 or <0.6"
+                )
+            if match["side"]:
+                limits[match["side"]] = float(match["limit"])
+            elif match["bits"]:
+                found[kind].append(match["bits"])
+            else:
+                found[kind] += range(int(match["first"]), int(match["last"] or match["first"]) + 1)
+        groups = [str(group).split("+") for group in found["bit"]]
+        if not all(0 <= int(bit.lstrip("!")) < 32 for group in groups for bit in group):
+            raise GeohmmError(f"cannot read the values {text!r}; bits count from 0 to 31")
+        fields = [
+            (
+                sum({1 << int(bit.lstrip("!")) for bit in group}),
+                sum({1 << int(b) for b in group if b[0] != "!"}),
+            )
+            for group in groups
+        ]
+        usable = (limits["<"], limits[">"]) if np.isfinite([*limits.values()]).any() else None
+        return cls(f"values {text}", (), (*found["code"],), (*found["not"],), (*fields,), usable)
+
+    @property
+    def text(self) -> str:
+        """The values, as `parse` reads them."""
+        limits = [f"{side}{limit:g}" for side, limit in zip("<>", self.usable or (), strict=False)]
+        bits = [
+            "+".join("!" * (not value >> bit & 1) + str(bit) for bit in range(32) if mask >> bit & 1)
+            for mask, value in (*zip(self.patterns, self.patterns, strict=True), *self.fields)
+        ]
+        parts: dict[str, Sequence] = {
+            "": [*self.codes, *(one for one in limits if "inf" not in one)],
+            "bits:": bits,
+            "not:": self.clear,
+        }
+        return " ".join(kind + ", ".join(map(str, terms)) for kind, terms in parts.items() if terms)
+
     def flagged(self, values: np.ndarray) -> np.ndarray:
-        if self.usable:
-            return (values < self.usable[0]) | (values > self.usable[1])
+        outside = self.usable and (values < self.usable[0]) | (values > self.usable[1])
+        if outside is not None and not (self.codes or self.fields or self.clear):
+            return outside
         if values.dtype.kind == "f":
             values = _as_codes(values)
         # Masks are cast, since an export may have narrowed the layer's type.
         stored = np.array([sum(bit for bit in self.patterns if bit.bit_count() == 1)]).astype(values.dtype)
         gaps = (values & stored) != 0
+        if outside is not None:
+            gaps |= outside
+        elif self.clear and not (self.patterns or self.codes or self.fields):
+            gaps[...] = True
         for mask, value in (*((bits, bits) for bits in self.patterns if bits.bit_count() > 1), *self.fields):
             gaps |= (values & np.array([mask]).astype(values.dtype)) == value
         for code in self.codes:
@@ -95,6 +155,9 @@ _ANCILLARY = (
     # The atmosphere, and the inputs of Landsat's surface temperature
     r"AOT|WVP|(bc|du|om|ss|su)?aod\d{3,4}|tco3|tcwv",
     r"SR_(AEROSOL|ATMOS_OPACITY)|ST_(ATRAN|CDIST|DRAD|EMIS|EMSD|TRAD|URAD)",
+    # Brazil Data Cube and sits, FORCE, HyP3, OPERA and Digital Earth Australia
+    r"CLEAROB|TOTALOB|PROVENANCE|DATASOURCE|CLOUD(?=.\d{4}-\d\d-\d\d$)",
+    r"(?<=(LND\d\d|SEN2[A-D]).)(OVV|DST|VZN|HOT|AOD)|(ls|inc)_map|(?<=v\d\.\d.)mask|^oa[^a-z]\w+",
     # The day of each pixel of a composite
     r"day_of_(the_)?year|(day|night)_view_(time|angl)",
     # Pictures
@@ -103,6 +166,11 @@ _ANCILLARY = (
 
 # The first row that fits is taken.
 LAYERS = (
+    QualityLayer(
+        "oa_fmask", Flags("Fmask fill, cloud and shadow", codes=(0, 2, 3))
+    ),  # Digital Earth Australia
+    QualityLayer("QAI", Flags("QAI fill, cloud and shadow", _bits(0, 1, 2, 3))),  # FORCE
+    QualityLayer("CMASK", Flags("CMASK cloud", codes=(255,))),  # Brazil Data Cube
     # Landsat and HLS
     QA_PIXEL,
     PIXEL_QA,

@@ -59,6 +59,11 @@ def full_range(_delivery: Delivery, paths: Mapping[str, str]) -> dict[str, Scali
     return {code: (1 / np.iinfo(dtype).max, 0.0) for code, dtype in dtypes.items() if dtype.kind == "u"}
 
 
+def unless_floats(_delivery: Delivery, paths: Mapping[str, str]) -> dict[str, Scaling]:
+    """Scale bands that hold 10,000 x reflectance, unless the tool that cut them out has done so."""
+    return {code: (1e-4, 0.0) for code, path in paths.items() if "int" in Raster.open(path).dtypes[0]}
+
+
 def stac_scalings(asset: Item) -> list[Scaling | None]:
     """Return a scaling for each band of an asset. STAC 1.0 has `raster:bands`; 1.1 has `bands`, or fields."""
     scalings = []

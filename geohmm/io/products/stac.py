@@ -283,6 +283,8 @@ def _granule(item: Item, base: str, clouds: bool, public_containers: set[str]) -
     files = list(hrefs.values())
     acquisition = Acquisition.of(Delivery(item["id"], identifier_in(files) or "", files, item), files)
     granule = acquisition.granule(clouds=clouds) if acquisition else _from_assets(item, hrefs)
+    if (orbit := item["properties"].get("sat:orbit_state")) and "sar:polarizations" in item["properties"]:
+        granule = granule.with_bands(replace(band, sensor=f"radar {orbit}") for band in granule.bands)
     return replace(
         granule, date=_day(item), files=(*granule.files, *filter(os.path.isfile, [base])), tile=True
     )

@@ -1,6 +1,7 @@
 """Read xarray variables like raster files, and show readers as Dask arrays."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from xml.etree import ElementTree
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 from dask.base import normalize_token
 
@@ -33,6 +35,7 @@ class ArrayRaster(BandSource):
     token: Any  # identifies the values
     data: xr.Variable = field(repr=False)
     dims: tuple[Any, ...]  # in the order of the bands, then y and x
+    variable: str = ""  # its name in a file
     large_chunks: tuple[int, int] | None = None  # the shape of stored chunks that would crowd memory
     reader: Any = field(default=None, repr=False)  # a faster way to the same values
 
@@ -183,13 +186,27 @@ def open_dataset(path: str) -> xr.Dataset:
             dataset = dataset[names]
             if (sidecar := Path(path, "pam.aux.xml")).exists():  # where GDAL puts the CRS of several bands
                 dataset.attrs["_CRS"] = ElementTree.parse(sidecar).findtext(".//SRS")
+            for root in filter(is_zarr, Path(path).parents):  # EOPF keeps it with the whole product
+                about = xr.open_dataset(root, engine="zarr", consolidated=False).attrs.get(
+                    "other_metadata", {}
+                )
+                if code := about.get("horizontal_CRS_code"):
+                    dataset.attrs["_CRS"] = code
         else:
             dataset = xr.open_dataset(Path(path).absolute(), **options)
     except (OSError, ValueError, LookupError, TypeError, ImportError, SyntaxError) as error:
         raise GeohmmError(f"cannot read {path} ({str(error).splitlines()[0]}); {remedy}") from None
     for name, time in dataset.coords.items():
-        with suppress(ValueError, ImportError, OverflowError):  # times such as "months since" still sort
-            if "since" in str(time.attrs.get("units")):
+        with suppress(ValueError, ImportError, OverflowError):  # other times still sort
+            if time.ndim == 1 and (
+                start := re.match(r"months since (\d+-\d+-\d+)", str(time.attrs.get("units")))
+            ):
+                days = [
+                    pd.Timestamp(start[1]) + pd.DateOffset(months=int(count // 1), days=int(count % 1 * 30))
+                    for count in time.values
+                ]
+                dataset = dataset.assign_coords({name: (time.dims, pd.DatetimeIndex(days))})
+            elif "since" in str(time.attrs.get("units")):
                 dataset = dataset.assign_coords(
                     {name: xr.coders.CFDatetimeCoder().decode(time.variable).load()}
                 )

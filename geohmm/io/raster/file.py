@@ -136,6 +136,19 @@ class Raster(BandSource):
         return self.file.use(lambda dataset: dataset.read(indexes, window=part, out=out))
 
 
+class SquareRoots(Raster):
+    """A file of signed square roots in int8, as AlphaEarth's embeddings are. It is read squared."""
+
+    @classmethod
+    def of(cls, raster: Raster) -> "SquareRoots":
+        dtypes, nodata, scales = zip(*[("int16", -(128.0**2), 127.5**-2)] * raster.count, strict=True)
+        return replace(cls(**vars(raster)), dtypes=dtypes, nodata=nodata, scales=scales)
+
+    def read(self, indexes: Sequence[int], window: Window, out: np.ndarray | None = None) -> np.ndarray:
+        roots = super().read(indexes, window).astype(np.int16)
+        return stack_into(out, roots * abs(roots))
+
+
 def absolute(path: str) -> str:
     """Make the path of a file on disk absolute, as workers have another working directory."""
     is_on_disk = local_path(path) == Path(path) and Path(path).exists()

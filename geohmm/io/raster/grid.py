@@ -245,6 +245,8 @@ def _has_corners(array: xr.DataArray, grid: Grid) -> bool:
     declared, found = array.attrs.get("transform"), grid.transform
     if isinstance(declared, Sequence | Affine) and not isinstance(declared, str) and len(declared[:6]) == 6:
         declared = Affine(*declared[:6])
+    elif "epsg" in array.coords and "edge_size" in array.attrs:  # cubo drops the attribute
+        return "GeoTransform" not in getattr(array.coords.get("spatial_ref"), "attrs", ())
     elif "epsg" in array.coords:
         declared = Affine.scale(found.a, found.e)
     else:

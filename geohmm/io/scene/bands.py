@@ -10,7 +10,7 @@ from itertools import filterfalse, starmap
 from typing import Any, TypeVar
 
 from geohmm.errors import GeohmmError
-from geohmm.indices import INDICES, Index
+from geohmm.indices import Index, index_named
 from geohmm.io.products.granule import Band, Granule, Naming
 from geohmm.io.raster.align import (
     Alignment,
@@ -24,7 +24,7 @@ from geohmm.io.raster.align import (
 from geohmm.io.raster.file import BandSource
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.nodata import storables
-from geohmm.io.scene.names import is_radar, key_of
+from geohmm.io.scene.names import is_radar, key_of, sensor_of
 from geohmm.options import MAX_BANDS
 from geohmm.window import Window
 
@@ -41,7 +41,7 @@ def parse_bands(bands: BandChoice) -> list[str | int] | None:
     if not isinstance(bands, str):
         return [band if isinstance(band, str) else int(band) for band in bands]
     wanted: list[str | int] = []
-    for part in filter(None, map(str.strip, bands.split(","))):
+    for part in filter(None, map(str.strip, re.split(r",(?![^(]*\))", bands))):
         if span := re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part):
             wanted += range(int(span[1]), int(span[2] or span[1]) + 1)
         else:
@@ -64,7 +64,7 @@ def choose(
         known |= named
         keys = [key_of(name) if isinstance(name, str) else name for name in wanted]
         if lacking := [name for name, key in zip(wanted, keys, strict=True) if key not in known]:
-            index = INDICES.get(str(lacking[0]).lower())
+            index = index_named(str(lacking[0]).lower())
             raise GeohmmError(
                 f"{owner} lacks band {listed(lacking)}: wanted are {listed(wanted)}, "
                 f"and it has {listed([band.name for band in offered])}"
@@ -153,6 +153,19 @@ def images_of(granules: Sequence[Granule], *, mosaic: bool) -> list[Image]:
     if timeless := tuple(spelt(granule) for granule in granules if granule.is_timeless):
         images.append(Image(0, timeless))
     return images
+
+
+def with_sensors_apart(granules: Sequence[Granule]) -> list[Granule]:
+    """Add its sensor to a variable that several have, since each is filled on its own dates."""
+    sensors = defaultdict(set)
+    for band in (band for one in granules for band in one.bands):
+        sensors[band.name].add(sensor_of(band))
+
+    def named(band: Band) -> Band:
+        is_shared = len(sensors[band.name]) > 1
+        return band.called(f"{band.name}.{sensor_of(band).split()[-1]}") if is_shared else band
+
+    return [one.with_bands(map(named, one.bands)) for one in granules]
 
 
 def grid_of(images: Sequence[Image], *, mosaic: bool) -> Grid:
@@ -247,6 +260,11 @@ class Feature(Naming):
     date: str | None
     formula: Index | None = None  # how it is derived, from variables of its image
 
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """Those of its image that it is read from."""
+        return self.formula.bands if self.formula else (self.variable,)
+
 
 def features_of(images: Sequence[Image], given: Sequence[Granule]) -> list[Feature]:
     """List every band on offer: in the order `given`, unless several inputs make a series of dates."""
@@ -297,7 +315,7 @@ def select_features(
     offered: list[Feature], images: Sequence[Image], wanted: Sequence[str | int] | None
 ) -> list[Feature]:
     """Pick the wanted bands. An index that no image has is derived for each that can give it."""
-    asked = {key_of(str(band)).partition("_")[0] for band in wanted or ()}
+    asked = {re.sub(r"^([a-z]+)_\d+$", r"\1", key_of(str(band))) for band in wanted or ()}
     derived = [
         Feature(
             _name(name, image, images),
@@ -307,7 +325,7 @@ def select_features(
             index,
             aliases=(name,),
         )
-        for name in sorted(asked & set(INDICES) - {key_of(feature.variable) for feature in offered})
+        for name in sorted(asked - {key_of(feature.variable) for feature in offered})
         for image in images
         if (index := _index_of(image, name))
     ]
@@ -341,15 +359,16 @@ def _opened(granule: Granule, band: Band, nodata: float | None) -> Band:
 
 def _index_of(image: Image, name: str) -> Index | None:
     """Return the index in terms of the image's variables, if it has them."""
-    index = INDICES[name]
+    if not (index := index_named(name)):
+        return None
     by_key = {key_of(alias): band for band in image.bands.values() for alias in band.aliases}
     by_key |= {key_of(variable): band for variable, band in image.bands.items()}
-    if set(index.bands) - set(by_key):
+    if set(map(key_of, index.bands)) - set(by_key):
         return None
-    bands = [by_key[role] for role in index.bands]
-    if index.constant and any(not band.absent and band.is_unscaled for band in bands):
+    bands = [by_key[key_of(role)] for role in index.bands]
+    if index.constant and any(not band.absent and (band.is_unscaled or band.scale > 1) for band in bands):
         raise GeohmmError(
-            f"{name} needs reflectance from 0 to 1, and {image.granules[0].name} declares no scale; "
+            f"{name} needs reflectance from 0 to 1, and {image.granules[0].name} declares no such scale; "
             "set one with `gdal_edit -scale`, or use ndvi"
         )
     return index._replace(bands=tuple(band.name for band in bands))

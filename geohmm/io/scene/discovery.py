@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +24,13 @@ from geohmm.io.products.stac import is_stac
 from geohmm.io.raster.align import same_ground
 from geohmm.io.raster.array import open_dataset
 from geohmm.io.raster.fetch import contents, file_name, is_archive, metadata_text, natural_order
-from geohmm.io.raster.file import MASK_BAND, Raster, absolute, is_zarr
+from geohmm.io.raster.file import MASK_BAND, Raster, SquareRoots, absolute, is_zarr
 from geohmm.io.raster.gdal import is_virtual
 from geohmm.io.raster.grid import spatial_dims
 from geohmm.io.scene.arrays import granules_of_array, images_in
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.fill import sample_windows
-from geohmm.io.scene.names import dates_in, occurrences, terrain_word
+from geohmm.io.scene.names import dates_in, occurrences, spectral_word, terrain_word
 from geohmm.io.scene.variables import file_layer, with_found_dates
 
 log = logging.getLogger("geohmm")
@@ -41,7 +42,20 @@ _RASTERS = (
 )  # fmt: skip
 _DOCUMENTS = (".xml", ".json", ".geojson", ".txt", ".md", ".html", ".pdf", ".md5")
 _PICTURES = (".png", ".jpg", ".jpeg")  # previews, unless there is nothing else
-_SIDECARS = (".aux.xml", ".ovr", ".msk", ".hdr", ".tfw", ".pgw", ".jgw", ".wld", ".prj", ".rpb", ".qml")
+_SIDECARS = (
+    ".aux.xml",
+    ".aux.json",
+    ".ovr",
+    ".msk",
+    ".hdr",
+    ".tfw",
+    ".pgw",
+    ".jgw",
+    ".wld",
+    ".prj",
+    ".rpb",
+    ".qml",
+)
 
 
 def find_granules(
@@ -139,7 +153,7 @@ def _is_input(document: str, neighbours: set[str]) -> bool:
     """Return whether it is a product's metadata, or STAC or a raster that reads no listed neighbour."""
     if is_stac(document):
         text = metadata_text(document)
-        linked = re.findall(r'"href": *"(?:\./)?([^/"]+/?)', text)
+        linked = re.findall(r'"href": *"(?:\./|/[^"]*/)?([^/"]+/?)', text)
         return bool(re.search('"(stac_version|assets)"', text)) and neighbours.isdisjoint(linked)
     if of_metadata(document):
         return True
@@ -223,6 +237,14 @@ def _belong_together(granules: list[Granule]) -> bool:
     return is_alike and all(same_ground(images[0].grid, one.grid) for one in images)
 
 
+_EMBEDDING = tuple(f"A{number:02}" for number in range(64))  # AlphaEarth's bands
+# The groups and bands of a Sentinel-2 product in Copernicus's EOPF Zarr.
+_EOPF = (
+    "measurements/reflectance/r10m",
+    "measurements/reflectance/r20m",
+    "conditions/mask/l2a_classification/r20m",
+)
+_EOPF_BANDS = "b02", "b03", "b04", "b05", "b06", "b07", "b08", "b8a", "b11", "b12", "scl"
 _HDF4 = b"\x0e\x03\x13\x01"
 # Earth Engine cuts a large export into tiles, and ends their names with the row and column.
 _TILE = re.compile(r"-?\d{10}-\d{10}(?=\.\w+$)")
@@ -230,6 +252,10 @@ _TILE = re.compile(r"-?\d{10}-\d{10}(?=\.\w+$)")
 
 def granules_of_file(path: str) -> list[Granule]:
     """Describe a raster file that is no known product, with a granule for each of its dates."""
+    if groups := [group for name in _EOPF if (group := Path(path, name)).is_dir()]:
+        found = [band for group in groups for band in granules_of_file(group.as_posix())[0].bands]
+        finest = {band.name: band for band in reversed(found) if band.name in _EOPF_BANDS}
+        return [Granule(path, numbered_bands(finest[name] for name in _EOPF_BANDS if name in finest))]
     if is_zarr(path) or (Path(path).suffix.lower() in (".nc", ".nc4") and Path(path).is_file()):
         dataset = open_dataset(path)
         if images := images_in(dataset):
@@ -239,8 +265,10 @@ def granules_of_file(path: str) -> list[Granule]:
                 dataset = dataset.isel({y: slice(None, None, -1)})
             return granules_of_array(dataset, path, is_file=True)
     raster = _open(path)
+    if raster.descriptions == _EMBEDDING and raster.dtypes[0] == "int8":
+        raster = SquareRoots.of(raster)
     if raster.count and not raster.times:
-        return [_granule(raster)]
+        return _by_terra_dates(_granule(raster), f"{path}.aux.json")
     # A container, such as HDF5 or NetCDF that is remote or has groups: its largest images are its bands.
     names = [name for name in raster.subdatasets if not re.search(r"[:/](lat|lon)\w*$", name, re.IGNORECASE)]
     parts = [part for part in (raster, *map(Raster.open, names)) if part.count]
@@ -268,6 +296,21 @@ def granules_of_file(path: str) -> list[Granule]:
         )
         for time in (*steps, "")
         if time in members
+    ]
+
+
+def _by_terra_dates(granule: Granule, sidecar: str) -> list[Granule]:
+    """Cut a stack by the dates of its layers, if R's terra has saved them beside it."""
+    text = metadata_text(sidecar) if os.path.isfile(sidecar) else ""  # noqa: PTH113
+    days = [one.date or "" for one in dates_in(re.findall(r'"(\d{4}-\d\d?-\d\d?)', text))]
+    if len(days) != len(granule.bands) or not all(days):
+        return [granule]
+    members = defaultdict(list)
+    for day, band in zip(days, granule.bands, strict=True):
+        members[day].append(replace(band, name=spectral_word(band.name)))
+    return [
+        granule.with_bands(numbered_bands(members[day]), date=day, step=step, files=(sidecar,))
+        for step, day in enumerate(sorted(members), 1)
     ]
 
 

@@ -54,8 +54,9 @@ def with_undeclared_fill(images: Sequence[Image], *, edges: bool, compute: bool)
     kinds = defaultdict(list)
     for granule in (granule for image in images for granule in image.granules):
         band = granule.bands[0]
-        # An export's fills are those of its sensor, so only its file declares anything.
-        fills = band.opened.nodata if granule.product else [v for one in granule.bands for v in one.fills]
+        # An export's fills are those of its sensor, in a table too, so only its file declares anything.
+        is_known = granule.product or granule.is_stated
+        fills = band.opened.nodata if is_known else [v for one in granule.bands for v in one.fills]
         is_declared = storables(fills, band.dtype) or granule.masks or granule.untouched or 0 in band.fills
         if edges and not is_declared and (compute or not granule.is_lazy):
             kinds[granule.variables].append(granule)

@@ -10,12 +10,16 @@ import pandas as pd
 import xarray as xr
 
 from geohmm.commands import checked
+from geohmm.errors import GeohmmError
+from geohmm.files import PathLike, ending_of
 from geohmm.io.raster.align import describe
 from geohmm.io.raster.array import read_windows, reader_of
 from geohmm.io.raster.grid import Grid
 from geohmm.io.raster.nodata import is_missing
 from geohmm.io.scene.bands import listed
-from geohmm.io.scene.open import examine_scene
+from geohmm.io.scene.open import read_input, source_files
+from geohmm.io.scene.table import relative_to
+from geohmm.io.tables import check_sheet_output, write_sheet
 from geohmm.window import Window
 
 _WHOLE_VALUES = 50_000_000  # larger scenes are sampled
@@ -37,6 +41,7 @@ class Info:
     complete: float  # share of pixels that have every band
     usable: float  # share that have at least one band of imagery
     sampled: bool  # whether shares and ranges come from a sample
+    table: pd.DataFrame  # the band table, with a row for each band of each file
 
     def __str__(self) -> str:
         pixel = np.hypot(*np.reshape(self.grid.transform[:6], (2, 3))[:, :2])
@@ -72,19 +77,23 @@ class Info:
 
 
 @checked
-def info(input: Any, **options: Any) -> Info:
+def info(input: Any, output: PathLike | None = None, *, overwrite: bool = False, **options: Any) -> Info:
     """Say what is recognised in an input, before it is mapped.
 
     Parameters
     ----------
     input, **options
         As for `open_scene`.
+    output
+        A .csv file for the band table, which can be corrected and given as the input of any command.
+    overwrite
+        Replace that file if it exists.
 
     Returns
     -------
     Info
-        The product, grid and masks, what was left out, and the tables `bands` and `dates`. A date is clear
-        where it has all its bands. Print it for what `geohmm info` shows.
+        The product, grid and masks, what was left out, and the tables `bands`, `dates` and `table`, which
+        is the band table. A date is clear where it has all its bands. Print it for what `geohmm info` shows.
 
     Examples
     --------
@@ -92,7 +101,15 @@ def info(input: Any, **options: Any) -> Info:
     >>> print(found.dates["date"].iloc[0].date())
     2024-01-15
     """
-    scene = examine_scene(input, **options)
+    scene, band_table = read_input(input, compute=True, **options)
+    table = band_table()
+    if output is not None:
+        if ending_of(output) != ".csv" or table["path"].str.fullmatch(r"the array|array \d+").any():
+            raise GeohmmError(
+                "a band table lists files, as CSV; give files as the input and end its name in .csv"
+            )
+        check_sheet_output(output, overwrite=overwrite, inputs=source_files(scene))
+        write_sheet(relative_to(table, output), output, overwrite=overwrite)
     values = _sample(scene.data)
     valid = ~np.stack(list(map(is_missing, values, scene["nodata"].values)))
     imagery = scene["acquisition"].values > 0
@@ -107,6 +124,7 @@ def info(input: Any, **options: Any) -> Info:
         complete=float(valid.all(axis=0).mean()),
         usable=float(valid[imagery | ~imagery.any()].any(axis=0).mean()),
         sampled=values.size < scene.size,
+        table=table,
     )
 
 

@@ -16,7 +16,7 @@ import pandas as pd
 
 from geohmm.errors import GeohmmError
 from geohmm.indices import INDICES
-from geohmm.io.products.granule import TIMELESS, Granule, iso_date
+from geohmm.io.products.granule import TIMELESS, Band, Granule, iso_date
 from geohmm.io.products.quality_layers import layer_of
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
@@ -172,7 +172,7 @@ def _word(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z\d])(?:{pattern})(?![a-z\d])", re.IGNORECASE)
 
 
-_INDEX = _word("|".join([*INDICES, "evi2", "[mo]?savi", "gndvi", "ndre", "lai"]))
+_INDEX = _word("|".join([*INDICES, "evi2", "[mo]?savi", "gndvi", "lai"]))
 _RADAR = _word("vv|vh|hh|hv")
 _SPECTRAL = _word(
     r"(?:S[RT]_)?B\d\d?A?|coastal|blue|green|red(?:_?edge_?\d?)?|nir\d{0,2}|swir\d{0,2}|pan"
@@ -234,20 +234,40 @@ def is_radar(variable: str) -> bool:
     return bool(_RADAR.search(variable))
 
 
+def sensor_of(band: Band | str) -> str:
+    """Return what a band, or a variable, is gap-filled with."""
+    stated, name = ("", band) if isinstance(band, str) else (band.sensor, band.name)
+    return stated or ("radar" if is_radar(name) else "optical")
+
+
+def split_by_layers(granules: list[Granule]) -> list[Granule]:
+    """Take the nameless layers of red.tif, nir.tif and the like for dates, if each file is one variable."""
+    stacks = [one for one in granules if len(one.bands) > 1 and not any(band.name for band in one.bands)]
+    words = {one: word for one in stacks if (word := spectral_word(one.stem))}
+    if len({*words.values()}) < max(len(words), 2) or len({len(one.bands) for one in words}) > 1:
+        return granules
+    parts = {
+        one: [one.with_bands([band.called(word)], date=None, step=n) for n, band in enumerate(one.bands, 1)]
+        for one, word in words.items()
+    }
+    return [part for one in granules for part in parts.get(one, [one])]
+
+
 def split_by_labels(granule: Granule, *, strict: bool) -> list[Granule]:
     """Return a granule for each date that the descriptions of a stack's bands tell apart.
 
-    They may be like 20240115_B4, red_2 or 0_B4, or a set of names that repeats.
+    They may be like 20240115_B4, red_2, 0_B4 or ndvi_May, or a set of names that repeats.
     """
     if granule.product or granule.step is not None or len(granule.bands) == 1:
         return [granule]
     names, parts = [band.name for band in granule.bands], defaultdict(list)
-    labels = all(names) and (_dated(names, strict) or numbered(names) or _repeated(names))
+    labels = all(names) and (_dated(names, strict) or numbered(names) or _monthly(names) or _repeated(names))
     if not labels:
         usable = all(names) and len(set(map(key_of, names))) == len(names)
         labels = [Label(name if usable or layer_of(name) else "") for name in names]
     for band, (variable, day, step) in zip(granule.bands, labels, strict=True):
-        parts[None if step == TIMELESS else day or granule.date, step].append(band.called(variable))
+        # The date in the name of a series is that of its period, and of none of its images.
+        parts[day if step is not None else granule.date, step].append(band.called(variable))
     return [granule.with_bands(bands, date=day, step=step) for (day, step), bands in parts.items()]
 
 
@@ -319,6 +339,22 @@ def numbered(labels: Sequence[str]) -> list[Label] | None:
             known = {label: Label(name, None, step - steps[0] + 1) for label, (name, step) in pairs.items()}
             return [known.get(label, Label(label, None, TIMELESS)) for label in labels]
     return None
+
+
+def _monthly(labels: Sequence[str]) -> list[Label] | None:
+    """Take the names of months for places in a series: as they come, unless that is by the alphabet."""
+    found = [re.search(_PARTS["N"], label, re.IGNORECASE) for label in labels]
+    months = list(dict.fromkeys(match[0][:3].lower() for match in found if match))
+    if len(months) > 2 and months == sorted(months):
+        months = [name[:3] for name in _MONTHS if name[:3] in months]
+    return numbered(
+        [
+            f"{'_'.join(_words(label.replace(match[0], '')))}_{months.index(match[0][:3].lower()) + 1}"
+            if match
+            else label
+            for label, match in zip(labels, found, strict=True)
+        ]
+    )
 
 
 def _repeated(labels: Sequence[str]) -> list[Label] | None:

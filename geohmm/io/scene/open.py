@@ -1,29 +1,34 @@
 """Open any input as one lazy scene.
 
-Inputs become granules (discovery), which get dates, masks and variables (variables) and make an image for
-each acquisition (bands). The chosen bands get their gaps (fill, region), and become the rows of one reader.
+Inputs become granules (discovery), which the ordered rules or a band table describe (rules, table). Those
+make an image for each acquisition (bands). The chosen bands get their gaps (fill, region), and become one
+reader.
 """
 
 import math
+import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from itertools import groupby, islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
+from dask.base import tokenize
 
-from geohmm.io.products.reflectance import in_reflectance
-from geohmm.io.raster.array import maker_of, read_windows, reader_of
+from geohmm.errors import GeohmmError
+from geohmm.io.raster.array import lazy_array, maker_of, read_windows, reader_of, registered
 from geohmm.io.raster.fetch import in_threads
-from geohmm.io.raster.file import Raster, is_zarr
-from geohmm.io.reader import Pixels
-from geohmm.io.scene.arrays import marked_as_opened
+from geohmm.io.raster.file import is_zarr
+from geohmm.io.raster.nodata import is_missing
+from geohmm.io.reader import Mapped, Pixels
 from geohmm.io.scene.bands import (
     BandChoice,
+    Feature,
     Image,
     features_as_opened,
     features_of,
@@ -32,21 +37,27 @@ from geohmm.io.scene.bands import (
     parse_bands,
     select_features,
     trimmed,
+    with_sensors_apart,
 )
 from geohmm.io.scene.discovery import find_granules
 from geohmm.io.scene.fill import bands_that_show_fill, with_undeclared_fill
-from geohmm.io.scene.names import parse_dates, parse_season, split_by_labels
+from geohmm.io.scene.names import parse_dates, parse_season, sensor_of, spectral_word
 from geohmm.io.scene.reader import SceneReader, array_of, scene_reader_of
-from geohmm.io.scene.region import keeps_clouds, region_of, without_mask_band
-from geohmm.io.scene.variables import with_found_dates, with_given_dates, with_quality, with_variables, within
+from geohmm.io.scene.region import area_to_search, keeps_clouds, region_of
+from geohmm.io.scene.rules import Reasons, apply_rules, without_cloud_masks
+from geohmm.io.scene.table import granules_of_table, is_band_table, table_of
+from geohmm.io.scene.variables import within
 from geohmm.window import Window
 
 _REAL = (0, 255)  # the other values of undeclared fill are never ground
 _PIXELS = 9  # of each class that are looked at, evenly spread through its training pixels
 
-# Scenes opened from a user's Dask array, whose pixels `open_scene` may not compute. By the object that makes
-# their chunks: their coordinates, and a call that opens them again with a look at the pixels.
-_unexamined: WeakKeyDictionary[Any, tuple[xr.Dataset, Callable[..., xr.DataArray]]] = WeakKeyDictionary()
+_STORAGE = ["scale", "offset", "nodata"]
+_FLAGS = re.compile(r"(?i)(.*[^a-z])?(clouds?|mask|flags?|quality|valid|zenith|azimuth|rgb)(\W.*)?")
+
+# What `open_scene` has shown, by the object that makes its chunks: the stored scene, and for a user's Dask
+# array, which it may not compute, a call that opens it again with a look at the pixels.
+_stored: WeakKeyDictionary[Any, tuple[xr.DataArray, Callable[[], xr.DataArray] | None]] = WeakKeyDictionary()
 
 
 def open_scene(
@@ -60,23 +71,27 @@ def open_scene(
     dates: Any = None,
     season: Any = None,
 ) -> xr.DataArray:
-    """Open imagery as a lazy DataArray (band, y, x) of stored values.
+    """Open imagery as a lazy DataArray (band, y, x) of physical values, with NaN for gaps.
 
     Parameters
     ----------
     input
         A raster, URL, glob, product folder or archive; a DataArray, Dataset or NumPy array; or a list.
+        A band table, as a CSV file or a DataFrame, states what each band is.
         Several scenes are dates, stacked on the grid that holds them all.
     bands
         Names or numbers from 1, as a list or as in "red,nir" or "1-5,7". A product's default is its
-        blue, green, red, near and shortwave infrared bands. ndvi, evi, ndwi, ndmi and nbr are derived.
+        blue, green, red, near and shortwave infrared bands. ndvi, evi, ndwi, ndmi, nbr, ndre, gcvi,
+        "a/b" and "nd(a,b)" are derived.
     nodata
         A stored value that marks gaps, besides any that the input declares. NaN says there is no other.
     mask
-        Pixels to leave out: polygons, or a raster, "FILE:BAND" or array that is not 0 there. False keeps
-        the clouds that a quality layer would remove.
+        Pixels to leave out: polygons, or a raster, "FILE:BAND" or array that is not 0 there, or
+        "FILE=3,8-10" for some values; or a list of these. False keeps the clouds that a quality layer would
+        remove.
     aoi
-        The area to keep: polygons, or (west, south, east, north) in the scene's CRS or in degrees.
+        The area to keep: polygons, a raster as for `mask`, or
+        (west, south, east, north) in the scene's CRS or in degrees.
     mosaic
         Join the scenes of each date side by side. Where they overlap, the first with data is used.
     dates
@@ -87,9 +102,8 @@ def open_scene(
     Returns
     -------
     xarray.DataArray
-        Each band has the coordinates `variable` (such as "red"), `time` (NaT if unknown) and `acquisition`
-        (its image, from 1; 0 for a timeless layer). `scale` and `offset` turn its stored values into physical
-        ones. A value is missing if it is not finite or equals `nodata`, as do clouds and masked pixels.
+        Each band has the coordinates `variable` (such as "red"), `time` (NaT if unknown), `sensor` and
+        `acquisition` (its image, from 1; 0 for a timeless layer).
 
     Examples
     --------
@@ -97,34 +111,65 @@ def open_scene(
     >>> scene.dims, scene["acquisition"].values.tolist()
     (('band', 'y', 'x'), [1, 1])
     """
-    opening = partial(
-        assemble,
-        input,
-        bands=bands,
-        nodata=nodata,
-        mask=mask,
-        aoi=aoi,
-        mosaic=mosaic,
-        dates=dates,
-        season=season,
-    )
-    scene = opening(compute=False)
-    if (reader := scene_reader_of(scene.data)) and any(source.is_lazy for source in reader.sources):
-        _unexamined.setdefault(maker_of(scene.data), (scene.coords.to_dataset(), opening))
-    return scene
+    options = {"bands": bands, "nodata": nodata, "mask": mask, "aoi": aoi, "dates": dates, "season": season}
+    stored = open_stored(input, mosaic=mosaic, **options)
+    reader = scene_reader_of(stored.data)
+    is_lazy = reader and any(source.is_lazy for source in reader.sources)
+    return show_scene(stored, partial(examine_scene, input, mosaic=mosaic, **options) if is_lazy else None)
+
+
+def open_stored(input: Any, **options: Any) -> xr.DataArray:
+    """Open a scene as the engine reads it, in stored values.
+
+    Coordinates `scale` and `offset` make them physical. Gaps are not finite, or equal the coordinate
+    `nodata`.
+    """
+    return read_input(input, compute=False, **options)[0]
 
 
 def examine_scene(input: Any, **options: Any) -> xr.DataArray:
-    """Open a scene as `open_scene` does, but read a Dask array's border and scaling off a few chunks too."""
-    if isinstance(input, xr.DataArray):
-        if not (maker := input.chunks and maker_of(input.data)):
-            input = input.copy(deep=False)
-            input.encoding.pop("stored", None)  # `scene *= 2` keeps this mark of an opened scene
-        elif maker in _unexamined:
-            coords, opening = _unexamined[maker]
-            if coords.equals(input.coords.to_dataset()):
-                input = opening(compute=True)
-    return assemble(input, compute=True, **options)
+    """Open a scene as `open_stored` does, but read a Dask array's border and scaling off a few chunks too."""
+    return read_input(input, compute=True, **options)[0]
+
+
+def show_scene(stored: xr.DataArray, again: Callable[[], xr.DataArray] | None = None) -> xr.DataArray:
+    """Show a stored scene in physical values, and remember the way back."""
+    convert = partial(physical_values, np.array([stored[name].values for name in _STORAGE]))
+    pixels, dtype = pixels_of(stored), np.promote_types(stored.dtype, np.float32)
+    name = f"physical-{tokenize(stored.data.name, convert.args)}"
+    if pixels.reader:  # so that a small slice reads little
+        data = lazy_array(Mapped(pixels, convert, len(stored), dtype), name)
+    else:
+        meta = np.empty((0, 0, 0), dtype)
+        data = registered(da.map_blocks(convert, stored.data.rechunk({0: -1}), name=name, meta=meta), convert)
+    scene = stored.drop_vars(_STORAGE).copy(data=data)
+    _stored[maker_of(data)] = stored, again
+    return scene.assign_attrs(_FillValue=dtype.type(np.nan))
+
+
+def physical_values(storage: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    """Convert values (band, y, x) by the rows scale, offset and nodata of `storage`."""
+    out = stored.astype(np.promote_types(stored.dtype, np.float32))
+    for values, band, (scale, offset, nodata) in zip(out, stored, storage.T.tolist(), strict=True):
+        values *= scale
+        values += offset
+        values[is_missing(band, nodata)] = np.nan
+    return out
+
+
+def _as_stored(item: Any, compute: bool) -> Any:
+    """Return the stored scene behind one of `open_scene` whose values are untouched. Anything else stays."""
+    maker = isinstance(item, xr.DataArray) and item.chunks and maker_of(item.data)
+    if not maker or maker not in _stored:
+        return item
+    stored, again = _stored[maker]
+    if compute and again and stored.drop_vars(_STORAGE).coords.equals(item.coords):
+        return again()
+    scene = item.copy(data=stored.data).assign_coords(
+        {name: (item.dims[0], stored[name].values) for name in _STORAGE}
+    )
+    scene.attrs.pop("_FillValue", None)
+    return scene
 
 
 def settle_fill(scene: xr.DataArray, labelled: Any = None, ground: Collection[float] = ()) -> xr.DataArray:
@@ -144,7 +189,7 @@ def settle_fill(scene: xr.DataArray, labelled: Any = None, ground: Collection[fl
 
 
 def pixels_of(scene: xr.DataArray) -> Pixels:
-    """Return what the engine reads, for a scene from `open_scene`."""
+    """Return what the engine reads, for a stored scene."""
     return Pixels(scene.data, scene["nodata"].values.astype(float), reader_of(scene.data))
 
 
@@ -163,7 +208,7 @@ def pixel_files(scene: xr.DataArray) -> list[str]:
     )
 
 
-def assemble(
+def read_input(
     input: Any,
     *,
     compute: bool,
@@ -174,41 +219,42 @@ def assemble(
     mosaic: bool = False,
     dates: Any = None,
     season: Any = None,
-) -> xr.DataArray:
-    """Make the scene of `open_scene`. A user's Dask array is looked into only if we may `compute`."""
-    wanted, dates, season, clouds = (
-        parse_bands(bands),
-        parse_dates(dates),
-        parse_season(season),
-        keeps_clouds(mask),
-    )
-    inputs = input if isinstance(input, list | tuple) else [input]
-    found = find_granules(input, mosaic=mosaic, clouds=clouds, aoi=aoi, season=season)
-    mosaic = mosaic or any(granule.tile for granule in found)
+) -> tuple[xr.DataArray, Callable[[], pd.DataFrame]]:
+    """Return the stored scene, and a call that makes its band table.
+
+    A user's Dask array is looked into only if we may `compute`.
+    """
+    wanted, dates, season = parse_bands(bands), parse_dates(dates), parse_season(season)
+    is_list, clouds, reasons = isinstance(input, list | tuple), keeps_clouds(mask), Reasons()
+    inputs = [_as_stored(item, compute) for item in (input if is_list else [input])]
+    if is_table := any(map(is_band_table, inputs)):
+        if inputs[1:] or dates:
+            raise GeohmmError("a band table states all files and dates; give it alone, and without --dates")
+        granules, whole = granules_of_table(inputs[0])
+        found, granules = [whole], within(granules, season)
+    else:
+        source, area = inputs if is_list else inputs[0], area_to_search(aoi)
+        granules = found = find_granules(source, mosaic=mosaic, clouds=clouds, aoi=area, season=season)
+    mosaic = mosaic or any(granule.tile for granule in granules)
     if len(inputs) == 1 and isinstance(inputs[0], xr.DataArray) and found[0].reopened and dates is None:
         steps = groupby(within(found, season), lambda granule: granule.step or 0)
         offered = [Image(step, tuple(granules)) for step, granules in steps]
         features = features_as_opened(offered)
     else:
-        granules = with_found_dates(without_mask_band(found, mask), strict=dates is None)
-        granules = [part for one in granules for part in split_by_labels(one, strict=dates is None)]
-        granules = with_quality(granules, clouds=clouds)
-        if dates is not None:
-            granules = with_given_dates(granules, dates, mosaic=mosaic)
-        granules = within(with_variables(granules, mosaic=mosaic), season)
-        if compute or not any(one.is_lazy for one in granules):
-            granules = in_reflectance(granules)
-        if clouds:
-            granules = [
-                replace(one, masks=tuple(band for band in one.masks if band.is_outline)) for one in granules
-            ]
+        if not is_table:
+            granules, reasons = apply_rules(
+                found, mask=mask, dates=dates, season=season, mosaic=mosaic, clouds=clouds, compute=compute
+            )
+        granules = with_sensors_apart(without_cloud_masks(granules) if clouds else granules)
         offered = images_of(granules, mosaic=mosaic)
         features = features_of(offered, found)
+        if wanted is None and not is_table:
+            _refuse_unknown_flags(features)
     features = select_features(features, offered, wanted)
 
     needs: dict[int, set[str]] = defaultdict(set)  # the variables of each image
     for feature in features:
-        needs[feature.image].update(feature.formula.bands if feature.formula else [feature.variable])
+        needs[feature.image].update(feature.variables)
     guesses, images = (
         nodata is None or not math.isnan(nodata),
         [one for one in offered if one.number in needs],
@@ -233,7 +279,18 @@ def assemble(
     for name, items in notes.items():
         if items := [note for one in inputs for note in getattr(one, "attrs", {}).get(name, ())] + items:
             scene.attrs[name] = list(dict.fromkeys(items))
-    return marked_as_opened(scene, is_light=all(isinstance(source, Raster) for source in reader.sources))
+    return scene, partial(table_of, offered, features, reasons)
+
+
+def _refuse_unknown_flags(features: Sequence[Feature]) -> None:
+    """Ask what a layer is, if it comes with each date of spectral bands and is named like flags or angles."""
+    dated = [one.variable for one in features if one.default and one.image]
+    odd = [name for name in dated if _FLAGS.fullmatch(name) and not spectral_word(name)]
+    if odd and any(map(spectral_word, dated)):
+        raise GeohmmError(
+            f"{odd[0]} looks like a mask or other side layer, whose values are unknown; choose the features "
+            "with --bands, and state the rest in the table that `geohmm info --bands ... -o bands.csv` writes"
+        )
 
 
 def _needed(image: Image, variables: set[str], nodata: float | None, guesses: bool) -> Image:
@@ -249,11 +306,13 @@ def _needed(image: Image, variables: set[str], nodata: float | None, guesses: bo
 def _scene(reader: SceneReader) -> xr.DataArray:
     """Wrap a reader as a DataArray whose coordinates describe its bands."""
     features, (scale, offset, nodata) = reader.features, reader.storage.copy()
+    sensors = {row.variable: sensor_of(row.band) for row in reader.rows}
     scene = reader.grid.wrap(array_of(reader), ("band", "y", "x")).assign_coords(
         band=[feature.name for feature in features],
         variable=("band", [feature.variable for feature in features]),
         time=("band", np.array([feature.date or "NaT" for feature in features], "M8[s]")),
         acquisition=("band", [feature.image for feature in features]),
+        sensor=("band", [sensors[feature.image, feature.variables[0]] for feature in features]),
         scale=("band", scale),
         offset=("band", offset),
         nodata=("band", nodata),
@@ -266,7 +325,7 @@ def _scene(reader: SceneReader) -> xr.DataArray:
 def _is_trained_on(fill: float, reader: SceneReader, labelled: Any) -> bool:
     """Return whether most of some class's pixels hold a value on every date, as water does in a clipped NDVI.
 
-    Under a cloud they would hold it on one date only.
+    Under a cloud they would hold it on one date only, and so would the other classes' pixels.
     """
     images = {row.image for row in reader.rows if fill in row.joint_fills}
     slots = [slot for slot, one in enumerate(reader.features) if one.image in images and not one.formula]
@@ -278,6 +337,11 @@ def _is_trained_on(fill: float, reader: SceneReader, labelled: Any) -> bool:
         classes.append(
             list(map(Window.of((1, 1)).moved, labelled.rows[chosen].tolist(), labelled.cols[chosen].tolist()))
         )
+    if len({reader.features[slot].variable for slot in slots}) == 1 < min(len(classes), len(slots)):
+        array = array_of(reader.with_ground(_REAL).take(slots))
+        shares = np.sort([np.equal([*read_windows(array, pixels)], fill).mean(0) for pixels in classes], 0)
+        if ((shares[-1] == 1) & (shares[:-1].max(0) == 0)).any():  # as in rice that is flooded
+            return True
     for bands in slots[:1], slots:  # one band nearly always settles it, at a fraction of the decoding
         array = array_of(reader.with_ground(_REAL).take(bands))
         classes = [pixels for pixels in classes if _mostly(fill, read_windows(array, pixels))]

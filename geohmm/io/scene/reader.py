@@ -19,7 +19,7 @@ import numpy as np
 from dask.base import tokenize
 
 from geohmm.errors import GeohmmError
-from geohmm.indices import Index
+from geohmm.indices import REFLECTANCE, USUAL_LIMIT, Index
 from geohmm.io.products.granule import Band
 from geohmm.io.raster.align import Alignment, describe
 from geohmm.io.raster.array import ArrayRaster, lazy_array, maker_of, registered
@@ -31,7 +31,6 @@ from geohmm.io.scene.fill import ENOUGH_BANDS
 from geohmm.window import Window
 
 LIFT = 32768  # raises an int16 DEM to fit a uint16 scene, which would otherwise need 32 bits
-INDEX_LIMIT = 3.0  # a ratio is unbounded near a zero denominator
 # The scale, offset and nodata value of an index, by the kind of the scene's type.
 INDEX_STORAGE = {"f": (1, 0, np.nan), "i": (1e-4, 0, -32768), "u": (1e-4, -3.2, 0)}
 
@@ -115,7 +114,9 @@ class SceneReader:
             _common_type(row for row in rows if row.image),
             _common_type(row for row in rows if not row.image),
         )
-        if (timed, timeless) == ("uint16", "int16") and 0 not in derived:
+        if any(feature.formula and feature.formula.limit > USUAL_LIMIT for feature in features):
+            dtype = np.promote_types(dtype, np.float32)
+        elif (timed, timeless) == ("uint16", "int16") and 0 not in derived:
             dtype = timed
         elif derived and dtype.itemsize == 1:
             dtype = np.dtype("int16")
@@ -374,6 +375,13 @@ def _mark_fills(rows: Sequence[Row], out: np.ndarray) -> None:
         for fill in map(out.dtype.type, run[0].joint_fills):
             if (values[0] == fill).any():
                 write_nodata(values, (values == fill).all(0), [row.nodata for row in run])
+    # Radar or weather in the same file has values under the clouds.
+    optical = [
+        _Plane(*pair) for pair in zip(rows, out, strict=True) if REFLECTANCE.fullmatch(pair[0].band.name)
+    ]
+    for fill in map(out.dtype.type, rows[0].joint_fills * (ENOUGH_BANDS <= len(optical) < len(rows))):
+        gaps = np.logical_and.reduce([plane.values == fill for plane in optical])
+        write_nodata([plane.values for plane in optical], gaps, [plane.row.nodata for plane in optical])
     for row, values in zip(rows, out, strict=True):
         fills = [fill for fill in row.band.fills + row.band.suspect if fill != row.nodata]
         if fills or row.band.valid:
@@ -420,7 +428,7 @@ def _derive(index: Index, planes: Sequence[_Plane], out: np.ndarray) -> None:
         above /= below
     gaps = reduce(or_, (plane.gaps for plane in planes), ~np.isfinite(above))
     scale, offset, nodata = np.array(INDEX_STORAGE[out.dtype.kind], np.float32)
-    stored = (above.clip(-INDEX_LIMIT, INDEX_LIMIT) - offset) / scale
+    stored = (above.clip(-index.limit, index.limit) - offset) / scale
     out[...] = np.where(gaps, nodata, stored if out.dtype.kind == "f" else np.rint(stored))
 
 

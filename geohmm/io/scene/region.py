@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from rasterio.warp import transform_bounds
 from geohmm.errors import GeohmmError, public
 from geohmm.files import name_of
 from geohmm.io.products.granule import Band, Granule, Naming
-from geohmm.io.products.quality_layers import layer_of
+from geohmm.io.products.quality_layers import Flags, layer_of
 from geohmm.io.raster.align import (
     Alignment,
     Bounds,
@@ -94,6 +95,13 @@ def file_and_band(source: Any) -> tuple[Any, str | None]:
     return source, None
 
 
+def source_and_values(source: Any) -> tuple[Any, str | None]:
+    """Split FILE=VALUES or FILE:BAND=VALUES."""
+    is_text = isinstance(source, str | os.PathLike) and not os.path.exists(source)  # noqa: PTH110
+    found = is_text and re.fullmatch(r"([^?]+\.\w{2,7}(?::[^:/\\=]+)?)=([^/\\]+)", os.fspath(source))
+    return (found[1], found[2]) if found else (source, None)
+
+
 def open_band(path: str, band: str) -> tuple[Raster, int]:
     """Return the raster and the index of a band or variable, by its name or number."""
     raster = Raster.open(path)
@@ -103,29 +111,57 @@ def open_band(path: str, band: str) -> tuple[Raster, int]:
     return (raster, at + 1) if raster.count else (Raster.open(raster.subdatasets[at]), 1)
 
 
+def masks_in(mask: Any) -> list[Any]:
+    """List the masks of the option, which takes one or several."""
+    if isinstance(mask, list | tuple) and not any(isinstance(one, list | tuple) for one in mask):
+        return list(mask)
+    return [] if mask is None else [mask]
+
+
 def keeps_clouds(mask: Any) -> bool:
     """Return whether `mask=False`, or `--mask none`, turns a product's own cloud mask off."""
-    return mask is False or (isinstance(mask, str) and mask.lower() == "none")
+    return any(one is False or (isinstance(one, str) and one.lower() == "none") for one in masks_in(mask))
 
 
 def without_mask_band(granules: list[Granule], mask: Any) -> list[Granule]:
-    """Take the band of the input that `mask="FILE:BAND"` names out of the default bands."""
-    path, name = file_and_band(mask)
-    if name is None:
-        return granules
-    raster, index = open_band(path, name)
+    """Take the bands of the input that `mask="FILE:BAND"` names out of the default bands."""
+    named = (file_and_band(source_and_values(one)[0]) for one in masks_in(mask))
+    opened = [open_band(path, name) for path, name in named if name]
+    masks = [(raster.file, index) for raster, index in opened]
 
     def marked(band: Band) -> Band:
-        is_mask = getattr(band.raster, "file", None) == raster.file and band.index == index
-        return replace(band, default=band.default and not is_mask)
+        is_mask = (getattr(band.raster, "file", None), band.index) in masks
+        return replace(band, default=False) if is_mask else band
 
     return [granule.with_bands(map(marked, granule.bands)) for granule in granules]
 
 
+def is_raster(aoi: Any) -> bool:
+    """Return whether an area of interest is a raster, and neither polygons nor bounds."""
+    if isinstance(aoi, str | os.PathLike):
+        return not is_vector(aoi) and bool(re.search(r"\.[a-z]\w+([:=?]|/?$)", os.fspath(aoi), re.IGNORECASE))
+    return isinstance(aoi, xr.DataArray | np.ndarray) and aoi.ndim > 1
+
+
+def area_to_search(aoi: Any) -> Any:
+    """Return polygons or bounds as they are, and for a raster its bounds in degrees."""
+    if not is_raster(aoi):
+        return aoi
+    source = file_and_band(source_and_values(aoi)[0])[0]
+    grid = (
+        Raster.open(source).grid if isinstance(source, str | os.PathLike) else Grid.of(as_data_array(source))
+    )
+    return transform_bounds(grid.crs, "EPSG:4326", *grid.bounds) if grid.crs else None
+
+
 def region_of(grid: Grid, aoi: Any, mask: Any) -> tuple[Mask, list[str], list[str]]:
     """Return what the options leave out of a grid, the words for that, and the files that they name."""
-    window, parts = grid.extent, {}
-    if aoi is not None and is_vector(aoi):
+    window, parts = grid.extent, []
+    if is_raster(aoi):
+        band, alignment = _open_values(aoi, grid)
+        window &= alignment.footprint
+        parts.append((f"outside {name_of(aoi)}", partial(_read_mask, band, alignment, False)))
+    elif aoi is not None and is_vector(aoi):
         import shapely
 
         shapes = _pixel_shapes(aoi, grid)
@@ -134,28 +170,38 @@ def region_of(grid: Grid, aoi: Any, mask: Any) -> tuple[Mask, list[str], list[st
             raise GeohmmError(
                 f"{name_of(aoi)} encloses no part of the scene; an area of interest needs polygons"
             )
-        parts[f"outside {name_of(aoi)}"] = partial(_burn, shapes, 0)
+        parts.append((f"outside {name_of(aoi)}", partial(_burn, shapes, 0)))
     elif aoi is not None:
         window = _bounds_window(parse_bounds(aoi), grid)
-    if mask is not None and not keeps_clouds(mask):
-        if is_vector(mask):
-            part = partial(_burn, _pixel_shapes(mask, grid), 1)
+    for one in filterfalse(keeps_clouds, masks_in(mask)):
+        if is_vector(one):
+            part = partial(_burn, _pixel_shapes(one, grid), 1)
         else:
-            part = partial(_read_mask, *open_aligned(mask, grid))
-        parts[f"inside {name_of(mask)}"] = part
-    sources = [
-        source
-        for source, _ in map(file_and_band, (aoi, mask))
-        if isinstance(source, str | os.PathLike | xr.DataArray)
+            part = partial(_read_mask, *_open_values(one, grid), True)
+        parts.append((f"inside {name_of(one)}", part))
+    sources = (file_and_band(source_and_values(one)[0])[0] for one in (aoi, *masks_in(mask)))
+    files = [
+        file
+        for one in sources
+        if isinstance(one, str | os.PathLike | xr.DataArray)
+        for file in files_behind(one)
     ]
-    files = [file for source in sources for file in files_behind(source)]
-    return Mask(tuple(parts.values()), window), list(map(public, parts)), files
+    return Mask(tuple(part for _, part in parts), window), [public(words) for words, _ in parts], files
 
 
-def _read_mask(band: Band, alignment: Alignment, window: Window) -> np.ndarray:
-    """Return where a raster is not 0, or where a quality layer marks a gap. Its own gaps mask nothing."""
+def _open_values(source: Any, grid: Grid) -> tuple[Band, Alignment]:
+    source, values = source_and_values(source)
+    band, alignment = open_aligned(source, grid)
+    return replace(band, flags=Flags.parse(values)) if values else band, alignment
+
+
+def _read_mask(band: Band, alignment: Alignment, side: bool, window: Window) -> np.ndarray:
+    """Return where a raster has its flags' values, or else is not 0; unless `side`, all other pixels.
+
+    Its own gaps have no value.
+    """
     values, present = read_aligned(band, alignment, window)
-    return present & (band.flags.flagged(values) if band.flags else values != 0)
+    return (present & (band.flags.flagged(values) if band.flags else values != 0)) == side
 
 
 def _burn(shapes: np.ndarray, side: int, window: Window) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The steps of a season: fill gaps onto the model's calendar, add indices, and project."""
 
-import re
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, starmap
@@ -11,7 +10,7 @@ import numpy as np
 from msgspec import Meta
 from msgspec.structs import replace
 
-from geohmm.indices import INDICES
+from geohmm.indices import INDICES, REFLECTANCE
 from geohmm.kernels import planes
 from geohmm.kernels.lanes import WIDTH
 from geohmm.kernels.season import NO_PLANE, PLANES_AT_ONCE, RUN, Plan, Room, fill, fill_and_project, observe
@@ -21,8 +20,6 @@ from geohmm.model.features.step import Step
 
 # Normalised differences, which need no unit.
 DIFFERENCES = (INDICES["ndvi"].bands, INDICES["ndmi"].bands, ("swir1", "swir2"), ("green", "red"))
-# The spread of reflectance grows with its level, and square roots even that out.
-REFLECTANCE = re.compile(r"coastal|blue|green|red|rededge\d|nir\d*|swir\d|mir")
 SPIKE = 1.0  # times the range of the middle 80% of a season's values
 QUANTUM = 1 / 512  # planes spread by about 1, and are kept as int16 to halve the cache that they need
 
@@ -64,6 +61,7 @@ class GapFill(Step, tag="fill"):
             values = sample[bands, :: len(bands)].ravel()
             values = values[np.isfinite(values)]
             reflects = bool(REFLECTANCE.fullmatch(variable))
+            # The spread of reflectance grows with its level, and square roots even that out.
             roots.append(reflects and bool(np.count_nonzero(values < 0) < 0.1 * len(values)))
             power = not reflects and len(bands) > 1 and len(values) and values.min() > 0
             floors.append(
