@@ -195,7 +195,8 @@ def segment(
     nodata
         A stored value that marks gaps.
     mask
-        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a product's clouds. Repeat it for several.
+        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a
+        product's clouds. Repeat it for several.
     aoi
         Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
     dates
@@ -369,7 +370,8 @@ def fit(
     nodata
         A stored value that marks gaps.
     mask
-        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a product's clouds. Repeat it for several.
+        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a
+        product's clouds. Repeat it for several.
     aoi
         Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
     dates
@@ -484,7 +486,8 @@ def extract(
     nodata
         A stored value that marks gaps.
     mask
-        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a product's clouds. Repeat it for several.
+        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a
+        product's clouds. Repeat it for several.
     aoi
         Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
     dates
@@ -559,7 +562,8 @@ def years(
     nodata
         A stored value that marks gaps.
     mask
-        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a product's clouds. Repeat it for several.
+        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a
+        product's clouds. Repeat it for several.
     aoi
         Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
     smoothing

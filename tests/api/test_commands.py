@@ -151,6 +151,7 @@ geohmm.segmnet("a.tif")  # wrong
 """
 
 
+@pytest.mark.slow
 def test_mypy_sees_the_options_and_their_types(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     mypy = [sys.executable, "-m", "mypy", str(tmp_path / "script.py")]

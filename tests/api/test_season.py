@@ -56,7 +56,7 @@ def test_a_season_is_mapped_through_its_clouds(first, tmp_path):
 
 
 def test_class_profiles_are_in_reflectance(first):
-    scene = first.scene.where(first.scene != 0).values * 1e-4 - 0.1
+    scene = first.scene.values
     woodland = pd.DataFrame(scene[:, TRUTH == 6].T).mean()
     assert np.nanmedian(abs(first.model.means[5] - woodland)) < 0.01
     assert first.model.covariances.shape == (6, 72, 72)

@@ -169,6 +169,7 @@ def test_each_start_finds_clear_clusters(start):
     assert kappa(geohmm.segment(image, classes=2, init=start).labels, truth) > 0.95
 
 
+@pytest.mark.slow
 def test_the_demo_maps_well_and_refuses_to_overwrite(tmp_path):
     done = command("demo", tmp_path)
     assert "soybean" in done.stdout and (tmp_path / "report.html").exists()

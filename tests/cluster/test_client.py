@@ -15,6 +15,8 @@ from tests.benchmarks.measure import GEOHMM
 from tests.cluster.conftest import ITERATING, bits, cases, mounting, threaded
 from tests.cluster.processes import in_own_mounts, wait_for
 
+pytestmark = pytest.mark.slow
+
 SLOW_WRITING = ["--co=COMPRESS=ZSTD", "--co=LEVEL=22"]
 
 
@@ -60,7 +62,6 @@ def contents(folder):
          ("cluster", "totals-6.npz"), ("threads", "totals-1.npz")],
     ),
 )  # fmt: skip
-@pytest.mark.slow
 def test_a_killed_client_resumes_on_the_cluster(cluster, image, private, first, pattern):
     options, saved = ITERATING | {"checkpoint": private / "saved"}, private / "saved"
     where = {"scheduler": cluster.address} if first == "cluster" else {}
@@ -85,7 +86,6 @@ PASSING, WRITING, STARTING = "geohmm-*/pass-*/*", ".geohmm-*", "geohmm-*"
          ("scheduler", signal.SIGINT, PASSING), ("scheduler", signal.SIGINT, WRITING)],
     ),
 )  # fmt: skip
-@pytest.mark.slow
 def test_a_signal_leaves_no_file_process_or_traceback(cluster, image, private, where, number, pattern):
     place = {where: cluster.address if where == "scheduler" else 2}
     arguments = [*command(image, private / "map.tif", **ITERATING, **place), *SLOW_WRITING]
@@ -104,7 +104,6 @@ def test_a_signal_leaves_no_file_process_or_traceback(cluster, image, private, w
     wait_for(lambda: all(map(ended, children)))
 
 
-@pytest.mark.slow
 def test_local_workers_are_quiet_tidy_and_on_loopback(image, private):
     with caught_at(private, PASSING, command(image, private / "map.tif", workers=2, **ITERATING)) as process:
         family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
@@ -137,7 +136,6 @@ def test_a_kill_during_the_write_leaves_the_earlier_map(cluster, image, private,
     ("name", "spare"),
     cases([("map.zarr", 60)], [("map.zarr", 4), ("map.tif", 0), ("map.tif", 40), ("map.tif", 150)]),
 )
-@pytest.mark.slow
 def test_a_full_disk_leaves_the_earlier_map(cluster, image, private, name, spare):
     earlier, disk, after = (private / part for part in ("earlier", "disk", "after"))
     for folder in earlier, disk:

@@ -13,10 +13,11 @@ import geohmm
 from geohmm.cli.main import main
 from tests.cluster.test_same_bits import cut_up
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[2] / "docs/clusters.md"
 
 
-@pytest.mark.slow
 def test_the_commands_run(cluster, image, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("tiles").mkdir()

@@ -27,11 +27,12 @@ from geohmm.options import METHODS
 from tests.cluster.conftest import ITERATING, THOROUGH, bits, cases, mounting, slow, threaded
 from tests.cluster.processes import Cluster, in_own_mounts, wait_for
 
+pytestmark = pytest.mark.slow
+
 BRIEF = ITERATING | {"max_iter": 2}
 
 
 @pytest.mark.parametrize("workers", [1, 2, 4])
-@pytest.mark.slow
 def test_every_method_on_workers_that_see_only_the_input(shared_cluster, image, private, workers):
     shared_cluster.resize(workers)
     for method in METHODS if THOROUGH else list(METHODS)[workers % 4 :: 3]:

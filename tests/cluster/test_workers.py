@@ -18,6 +18,8 @@ from tests.cluster.conftest import ITERATING, bits, cases, mounting, threaded
 from tests.cluster.processes import Cluster, wait_for
 from tests.cluster.test_same_bits import cut_up
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run_with(shared_cluster, image, private, monkeypatch):
@@ -61,12 +63,10 @@ def test_a_killed_worker(cluster, run_with, moment):
     run_with({moment: lambda: cluster.kill(holder(cluster))})
 
 
-@pytest.mark.slow
 def test_a_killed_worker_that_held_an_arrays_pixels(cluster, image, run_with):
     run_with({("Pass 2", 9): lambda: cluster.kill(holder(cluster))}, open_stored(image).chunk(500))
 
 
-@pytest.mark.slow
 def test_an_added_worker_takes_a_share(shared_cluster, run_with):
     shared_cluster.resize(1)
 
@@ -77,7 +77,6 @@ def test_an_added_worker_takes_a_share(shared_cluster, run_with):
     assert len(shared_cluster.present()) == 2
 
 
-@pytest.mark.slow
 def test_a_nanny_restarts_the_only_worker(shared_cluster, run_with):
     shared_cluster.resize(0)
     [name] = shared_cluster.add(nanny=True)
@@ -91,7 +90,6 @@ def test_a_nanny_restarts_the_only_worker(shared_cluster, run_with):
     shared_cluster.kill(name)
 
 
-@pytest.mark.slow
 def test_a_run_waits_for_its_first_worker_but_not_for_ever(
     shared_cluster, image, run_with, caplog, monkeypatch
 ):
@@ -150,7 +148,6 @@ def test_a_read_that_fails_on_a_worker_is_one_line(cluster, image, tmp_path, run
         run_with({("Pass 1", 9): truncate}, copy)
 
 
-@pytest.mark.slow
 def test_a_killed_scheduler_is_one_line(run_with, tmp_path):
     with Cluster(tmp_path) as doomed, pytest.raises(geohmm.GeohmmError, match="scheduler is gone"):
         doomed.add()

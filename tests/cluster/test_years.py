@@ -2,9 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import geohmm
 from geohmm.io.scene.open import open_stored
+
+pytestmark = pytest.mark.slow
 
 
 def test_years_give_the_bits_that_threads_do(cluster, image, tmp_path):

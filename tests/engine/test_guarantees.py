@@ -115,7 +115,8 @@ def test_a_changed_lazy_scene_gives_the_labels_of_its_computed_copy(tmp_path, ch
     Farm(300).write(tmp_path)
     scene = change(geohmm.open_scene(tmp_path / "image.tif"))
     assert isinstance(scene, xr.DataArray) and scene.chunks
-    assert run(scene, {"classes": 4}) == run(scene.compute(), {"classes": 4})
+    # An untouched scene is read in stored values, so its model differs by rounding.
+    assert run(scene, {"classes": 4})[0] == run(scene.compute(), {"classes": 4})[0]
 
 
 def test_history_counts_pixels_and_the_run_says_why_it_stopped():

@@ -77,7 +77,11 @@ def check_output(words, path):
         assert geohmm.assess(path, "truth.tif", match=True).overall_accuracy > 0.7, words
 
 
-@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[pytest.mark.slow] * (page.stem == "tutorial")) for page in RUNNABLE],
+    ids=lambda page: page.name,
+)
 def test_the_code_runs(page, farm, monkeypatch):
     monkeypatch.chdir(farm.parent)
     word_for_word = page.stem in ("README", "tutorial")

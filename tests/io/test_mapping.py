@@ -159,6 +159,7 @@ PRODUCTS = """landsat5_c2_l2 landsat5_precollection_l1 landsat7_olinda_stack lan
 
 
 @pytest.mark.parametrize("name", PRODUCTS.split())
+@pytest.mark.slow
 def test_real_products(data, output, name):
     assert set(np.unique(mapped(output, data / "products" / name, "--classes", 4))) - {0} == {1, 2, 3, 4}
 

@@ -190,7 +190,7 @@ def open_dataset(path: str) -> xr.Dataset:
                 about = xr.open_dataset(root, engine="zarr", consolidated=False).attrs.get(
                     "other_metadata", {}
                 )
-                if code := about.get("horizontal_CRS_code"):
+                if code := about.get("horizontal_CRS_code", about.get("horizontal_crs_code")):
                     dataset.attrs["_CRS"] = code
         else:
             dataset = xr.open_dataset(Path(path).absolute(), **options)
