@@ -195,8 +195,7 @@ def segment(
     nodata
         A stored value that marks gaps.
     mask
-        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a
-        product's clouds. Repeat it for several.
+        Leave out polygons, or pixels with these values or not 0; 'none' keeps clouds. Repeatable.
     aoi
         Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
     dates
@@ -370,8 +369,7 @@ def fit(
     nodata
         A stored value that marks gaps.
     mask
-        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a
-        product's clouds. Repeat it for several.
+        Leave out polygons, or pixels with these values or not 0; 'none' keeps clouds. Repeatable.
     aoi
         Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
     dates
@@ -486,8 +484,7 @@ def extract(
     nodata
         A stored value that marks gaps.
     mask
-        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a
-        product's clouds. Repeat it for several.
+        Leave out polygons, or pixels with these values or not 0; 'none' keeps clouds. Repeatable.
     aoi
         Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
     dates
@@ -562,8 +559,7 @@ def years(
     nodata
         A stored value that marks gaps.
     mask
-        Leave out these polygons, or the pixels that have these values or else are not 0; 'none' keeps a
-        product's clouds. Repeat it for several.
+        Leave out polygons, or pixels with these values or not 0; 'none' keeps clouds. Repeatable.
     aoi
         Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
     smoothing

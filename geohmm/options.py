@@ -231,8 +231,7 @@ class InputOptions(Struct, frozen=True):
         Any,
         Option(
             "FILE[:BAND][=VALUES]",
-            "Leave out these polygons, or the pixels that have these values or else are not 0; "
-            "'none' keeps a product's clouds. Repeat it for several.",
+            "Leave out polygons, or pixels with these values or not 0; 'none' keeps clouds. Repeatable.",
             repeats=True,
             reads="layer",
             takes="_Layer | Sequence[_Layer] | Literal[False]",
