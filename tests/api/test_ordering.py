@@ -34,9 +34,9 @@ def test_another_order_is_mapped_right_or_refused(dates, ndvi):
     assert (labels == truth)[truth > 0].mean() > 0.95
     given = np.arange(dates)
     for order in given[::-1], np.roll(given, 1), [0, 2, 1, *given[3:]]:
-        try:
+        if dates == 8 and order[1] == 2:  # two neighbours among eight dates are too alike to spoil the map
             labels = geohmm.segment(stack[order], model=model).labels.values
-        except geohmm.GeohmmError as refusal:
-            assert "order" in str(refusal)
-        else:
-            assert (labels == truth)[truth > 0].mean() > 0.9, order
+            assert (labels == truth)[truth > 0].mean() > 0.9
+            continue
+        with pytest.raises(geohmm.GeohmmError, match="order"):
+            geohmm.segment(stack[order], model=model)

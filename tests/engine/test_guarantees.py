@@ -104,7 +104,6 @@ def test_tiles_leave_no_seams(monkeypatch, method, fit_on):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda scene: scene,
         lambda scene: scene[:, 7:-20, 31:],
         lambda scene: scene[::-1],
         lambda scene: scene.where(scene.x < scene.x[200]),
@@ -115,8 +114,16 @@ def test_a_changed_lazy_scene_gives_the_labels_of_its_computed_copy(tmp_path, ch
     Farm(300).write(tmp_path)
     scene = change(geohmm.open_scene(tmp_path / "image.tif"))
     assert isinstance(scene, xr.DataArray) and scene.chunks
-    # An untouched scene is read in stored values, so its model differs by rounding.
-    assert run(scene, {"classes": 4})[0] == run(scene.compute(), {"classes": 4})[0]
+    assert run(scene, {"classes": 4}) == run(scene.compute(), {"classes": 4})
+
+
+def test_an_untouched_scene_gives_the_labels_of_its_computed_copy(tmp_path):
+    Farm(300).write(tmp_path)
+    scene = geohmm.open_scene(tmp_path / "image.tif")
+    # It is read in stored values, so its model is that of the file, and the copy's differs by rounding.
+    found = run(scene, {"classes": 4})
+    assert found == run(tmp_path / "image.tif", {"classes": 4})
+    assert found[0] == run(scene.compute(), {"classes": 4})[0]
 
 
 def test_history_counts_pixels_and_the_run_says_why_it_stopped():

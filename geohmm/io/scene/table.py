@@ -1,5 +1,6 @@
 """The band table: a row for each band of each file, which states all that the rules would otherwise find."""
 
+import math
 import os
 import re
 from collections import defaultdict
@@ -47,26 +48,16 @@ def table_of(images: Sequence[Image], features: Sequence[Feature], reasons: Reas
             is_whole = set(granule.variables) >= {name for one in image.granules for name in one.variables}
             only = "" if is_whole else ", ".join(granule.variables)
             for band in (band for band in granule.bands + granule.masks if not band.absent):
-                place = None if band.flags else places.get((image.number, band.name))
-                role = ROLES[1 if band.flags else 2 * (place is None)]
-                fills = " ".join(f"{fill:.17g}" for fill in band.fills if fill == fill)
-                sensor = sensor_of(granule.bands[0] if band.flags else band)
-                about = (
-                    (None, None, None, band.flags.text)
-                    if band.flags
-                    else (band.scale, band.offset, fills, "")
-                )
-                cells = (
-                    *_address(band),
-                    role,
-                    band.name,
-                    *when,
-                    sensor,
-                    *about,
-                    only * bool(band.flags),
-                    reason_for(band, reasons),
-                )
-                rows.append((len(places) if place is None else place, cells))
+                if band.flags:
+                    place, role, sensor = len(places), "mask", sensor_of(granule.bands[0])
+                    about: tuple = None, None, None, band.flags.text, only
+                else:
+                    place, sensor = places.get((image.number, band.name), len(places)), sensor_of(band)
+                    role = "feature" if place < len(places) else "ignore"
+                    fills = " ".join(f"{fill:.17g}" for fill in band.fills if not math.isnan(fill))
+                    about = band.scale, band.offset, fills, "", ""
+                cells = *_address(band), role, band.name, *when, sensor, *about, reason_for(band, reasons)
+                rows.append((place, cells))
     table = pd.DataFrame([cells for _, cells in sorted(rows, key=lambda row: row[0])], columns=COLUMNS)
     return table.astype({"image": "Int64"}).drop_duplicates(ignore_index=True)
 
