@@ -102,6 +102,7 @@ def segment(
     aoi: _Layer | Sequence[float] | ndarray | None = None,
     dates: _Date | Iterable[_Date] | None = None,
     season: str | Sequence[_Date | None] | None = None,
+    cache: _Path | None = None,
     mosaic: bool | None = False,
     method: Literal["bp", "cep", "pcvt", "icm", "local-posterior", "ml"] | None = None,
     emission: Literal[
@@ -202,6 +203,8 @@ def segment(
         The inputs' dates, where names and metadata lack them.
     season
         Use only these dates: 2024-03-01/2024-10-31.
+    cache
+        Keep what is fetched here, for the next run.
     mosaic
         Join scenes side by side; do not stack them as dates.
     method
@@ -290,6 +293,7 @@ def fit(
     aoi: _Layer | Sequence[float] | ndarray | None = None,
     dates: _Date | Iterable[_Date] | None = None,
     season: str | Sequence[_Date | None] | None = None,
+    cache: _Path | None = None,
     mosaic: bool | None = False,
     method: Literal["bp", "cep", "pcvt", "icm", "local-posterior", "ml"] | None = None,
     emission: Literal[
@@ -376,6 +380,8 @@ def fit(
         The inputs' dates, where names and metadata lack them.
     season
         Use only these dates: 2024-03-01/2024-10-31.
+    cache
+        Keep what is fetched here, for the next run.
     mosaic
         Join scenes side by side; do not stack them as dates.
     method
@@ -443,6 +449,7 @@ def extract(
     aoi: _Layer | Sequence[float] | ndarray | None = None,
     dates: _Date | Iterable[_Date] | None = None,
     season: str | Sequence[_Date | None] | None = None,
+    cache: _Path | None = None,
     mosaic: bool | None = False,
     seed: int | None = 0,
     threads: int | None = None,
@@ -491,6 +498,8 @@ def extract(
         The inputs' dates, where names and metadata lack them.
     season
         Use only these dates: 2024-03-01/2024-10-31.
+    cache
+        Keep what is fetched here, for the next run.
     mosaic
         Join scenes side by side; do not stack them as dates.
     seed

@@ -142,8 +142,8 @@ def check_output(path: PathLike, *, overwrite: bool, inputs: Sequence[object] = 
     path = Path(path)
     sidecars = find_sidecars(path)
     displaced = list(filter(os.path.lexists, (path, *sidecars)))
-    for file in displaced:
-        for source in _paths_in(inputs):
+    for source in dict.fromkeys(_paths_in(inputs) if displaced else ()):
+        for file in displaced:
             if _holds(file, source) or _holds(source, file):
                 raise GeohmmError(f"writing {path} would change the input {source}; choose another name")
     if path.is_dir() and ending_of(path) != ".zarr":
@@ -177,7 +177,7 @@ def _holds(outer: Path, inner: Path) -> bool:
     """Return whether `inner` is `outer` or lies in it, whatever links lead there."""
     if not (os.path.exists(outer) and os.path.exists(inner)):  # noqa: PTH110  (a long URL makes Path raise)
         return False
-    return any(map(outer.samefile, (inner, *inner.resolve().parents)))
+    return outer.samefile(inner) or (outer.is_dir() and any(map(outer.samefile, inner.resolve().parents)))
 
 
 @contextmanager

@@ -260,6 +260,9 @@ class InputOptions(Struct, frozen=True):
             "START/END", "Use only these dates: 2024-03-01/2024-10-31.", takes="str | Sequence[_Date | None]"
         ),
     ] = None
+    cache: Annotated[Any, Option("DIR", "Keep what is fetched here, for the next run.", reads="folder")] = (
+        None
+    )
     mosaic: Annotated[bool, Option("", "Join scenes side by side; do not stack them as dates.")] = False
 
 

@@ -78,6 +78,12 @@ class OnDisk:
 Block = np.ndarray | OnDisk
 
 
+def is_uniform(values: np.ndarray) -> bool:
+    """Return whether each band of `values` (band, y, x) holds just one value."""
+    bits = values.view(f"u{values.itemsize}")
+    return all((part == bits[:, :1, :1]).all() for part in (bits[:, ::64, ::64], bits))
+
+
 class BlockCache:
     """First in, first out, as chunks move steadily through a scene. Each budget on disk has its own queue."""
 
@@ -112,30 +118,27 @@ class BlockCache:
                 if not self._runs:
                     self.clear()
 
-    def get(self, key: Hashable, size: int, budget: CacheBudget, decode: Callable[[], np.ndarray]) -> Block:
-        """Return a block of about `size` bytes. One thread calls `decode` for it, and the others wait."""
-        return self.request([key], size, budget, lambda _: [decode()])[0].result()
+    def get(self, key: Hashable, budget: CacheBudget, decode: Callable[[], np.ndarray]) -> Block:
+        """Return a block. One thread calls `decode` for it, and the others wait."""
+        return self.request([key], budget, lambda _: [decode()])[0].result()
 
     def request(
-        self,
-        keys: Sequence[Hashable],
-        size: int,
-        budget: CacheBudget,
-        decode: Callable[[list[Any]], Iterable[Block]],
+        self, keys: Sequence[Hashable], budget: CacheBudget, decode: Callable[[list[Any]], Iterable[Block]]
     ) -> list[Future[Block]]:
         """Decode in one call the blocks that no thread has yet, without waiting for the others."""
         with self._lock:
             new: dict[Hashable, Future[Block]] = {key: Future() for key in keys if key not in self.blocks}
             self.blocks |= new
             futures = [self.blocks[key] for key in keys]
-            self._make_room(new, size, budget)
         try:
             for (key, future), values in zip(new.items(), decode([*new]) if new else (), strict=True):
-                future.set_result(self.spill(values) if budget.on_disk else values)
-                if budget.on_disk and not isinstance(
-                    future.result(), OnDisk
-                ):  # it is decoded again, to spare memory
-                    self.blocks.pop(key, None)
+                future.set_result(block := self.spill(values) if budget.on_disk else values)
+                size = prod(block.shape) * block.dtype.itemsize * all(getattr(block, "strides", ())[1:])
+                with self._lock:
+                    if budget.on_disk and size and not isinstance(block, OnDisk):
+                        self.blocks.pop(key, None)  # it is decoded again, to spare memory
+                    else:
+                        self._make_room(key, size, budget)
         except BaseException as error:
             for key, future in new.items():
                 if not future.done():
@@ -144,14 +147,13 @@ class BlockCache:
             raise
         return futures
 
-    def _make_room(self, keys: Iterable[Hashable], size: int, budget: CacheBudget) -> None:
+    def _make_room(self, key: Hashable, size: int, budget: CacheBudget) -> None:
         self._threads.add(threading.current_thread())
         name, most = budget.on_disk and budget, budget.shared + budget.per_thread * len(self._threads)
         if budget.on_disk:  # a little under the half at which `spill` refuses
             most = min(most, (self._bytes[name] + free_disk()) * 2 // 5)
-        for key in keys:
-            self._queues[name].append((key, size))
-            self._bytes[name] += size
+        self._queues[name].append((key, size))
+        self._bytes[name] += size
         while self._bytes[name] > most:
             oldest, freed = self._queues[name].popleft()
             self.blocks.pop(oldest, None)
@@ -159,6 +161,8 @@ class BlockCache:
 
     def spill(self, values: Block) -> Block:
         """Move `values` to disk. They stay in memory if less would be free there than the cache has taken."""
+        if isinstance(values, np.ndarray) and is_uniform(values):  # as under cloud; it takes no room
+            return np.broadcast_to(values[:, :1, :1].copy(), values.shape)
         with self._lock:
             taken, spill = sum(file.end for file in self._files), getattr(self._writing, "file", None)
         with suppress(OSError):

@@ -5,9 +5,11 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache, partial
 from math import prod, sqrt
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -120,6 +122,31 @@ def find_workers(held: Sequence[Task]) -> list[str]:
     return [min(holders[future.key], default="") for future in futures]
 
 
+class _Meter:
+    """Counts the bytes that this process has fetched."""
+
+    total = 0
+
+    def add(self, size: int) -> None:
+        self.total += size
+
+
+fetched, _in_pool = _Meter(), threading.local()
+IN_FLIGHT = 64  # requests
+
+
+@cache
+def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
+    """The threads last, and so do their connections."""
+    return ThreadPoolExecutor(threads, "geohmm-fetch", partial(setattr, _in_pool, "is_inside", True))
+
+
+def while_waiting(action: Callable[[Any], Any], items: Iterable[Any], threads: int = IN_FLIGHT) -> list[Any]:
+    """Map an action that mostly waits on a server, on more threads than there are cores."""
+    is_alone = threads < 2 or hasattr(_in_pool, "is_inside")
+    return list((map if is_alone else _pool(threads, os.getpid()).map)(action, items))
+
+
 class _JsonProgress(tqdm):
     """Writes {"step": "Writing", "done": 3, "total": 8} to stderr where tqdm would draw its bar."""
 
@@ -149,10 +176,13 @@ def run(
     `batching` and the return value are those of `workers.run_in_batches`, and serve only a cluster.
     """
     work = [task if isinstance(task, Task) else Task(None, same, task) for task in tasks]
+    before = fetched.total
     with progress_bar(title, len(work)) as bar:
 
         def receive(number: int, value: Any) -> None:
             consume(number, value)
+            if fetched.total > before:
+                bar.set_postfix_str(f"{(fetched.total - before) / 1e6:,.0f} MB fetched", refresh=False)
             bar.update()
 
         if client := active_client():

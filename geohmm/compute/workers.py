@@ -136,6 +136,7 @@ def _try_input(probe: Callable[[], object], sizes: Mapping[str, int | None]) -> 
 
 
 WAVE_BYTES = 128 * 2**20  # for each thread, that are submitted at once; two waves may be under way
+FEWEST_BATCHES = 10
 ROUND = 2 / 3  # of the tasks that are left, that one batch for each thread takes together
 
 _configuring = threading.Lock()  # overlapping changes to Dask's settings would restore each other's
@@ -201,6 +202,8 @@ def run_in_batches(
     with cluster_errors(client):
         threads = wait_for_workers(client)
     room = max(WAVE_BYTES // task_bytes, 1)
+    if not even:  # a batch that has begun cannot be shared with workers that join later
+        longest = min(longest, ceil(len(tasks) / FEWEST_BATCHES))
     waiting = _in_turns(workers or [""] * len(tasks), threads, min(longest, room), even)[::-1]
     room *= sum(threads.values())
     running: dict[Future, tuple[int, ...]] = {}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from geohmm.compute.cache import is_uniform
 from geohmm.compute.store import Packed, Totals, pack, unpack
 from geohmm.io.blocks import BlockKey, assemble
 from geohmm.io.reader import ReadWindow
@@ -161,7 +162,9 @@ class ModelPass(Pass):
         halved = not self.rim and 8 * self.halo < side
         for cell in (cell & chunk for cell in chunk.grid_windows(side // (1 + halved), side)):
             around, last = self.around(cell), None
-            tile = make_tile(read(around), cell, around, self.model.features, self.storage)
+            if is_uniform(stored := read(around)) and np.isnan(self.storage.physical(stored[:, 0, :1])).all():
+                continue
+            tile = make_tile(stored, cell, around, self.model.features, self.storage)
             if packed:
                 last, shared = np.full(tile.spectra.present.shape, NODATA, np.uint8), around & known
                 last[shared.within(around.grown(RING)).slices] = labels[shared.within(known).slices]

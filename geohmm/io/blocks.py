@@ -1,20 +1,22 @@
 """Cut windows out of a scene's blocks, decoding each block about once although halos overlap."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from math import ceil, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from geohmm.compute.cache import Block, BlockCache, CacheBudget
+from geohmm.compute.runner import IN_FLIGHT, while_waiting
 from geohmm.io.reader import Mapped, PerPixel, Pixels
 from geohmm.window import Window
 
 SMALLEST_BLOCK = 256  # smaller blocks are cached in groups of this side
 WIDEST_BLOCK = 1024  # wider blocks are taken for TIFF strips, and grouped by few rows
 PART_BYTES = 16 * 2**20  # that one call to the reader decodes, where blocks and files allow
+FETCHED_BYTES = 192 * 2**20  # of the blocks that are being fetched at once
 LARGEST_BLOCK = 160 * 2**20  # of all bands, that a thread holds in memory
 
 
@@ -28,7 +30,10 @@ class BlockKey(NamedTuple):
 
 def assemble(keys: Sequence[BlockKey], blocks: Sequence[Block], window: Window) -> np.ndarray:
     """Cut a window (band, y, x) from blocks that cover it."""
-    out = np.empty((keys[-1].band + blocks[-1].shape[0], *window.shape), blocks[0].dtype)
+    out = np.empty(
+        (keys[-1].band + blocks[-1].shape[0], *window.shape),
+        np.result_type(*{block.dtype for block in blocks}),
+    )
     for (place, band, _), block in zip(keys, blocks, strict=True):
         if not (shared := place & window).is_empty:
             bands = slice(band, band + block.shape[0])
@@ -49,15 +54,19 @@ class CachedReader:
             height = min(height // 4, ceil(PART_BYTES / (cols * pixels.stored.pixel_bytes)))
         self.block_shape = ceil(height / rows) * rows, ceil(SMALLEST_BLOCK / cols) * cols
         self.block_bytes = prod(self.block_shape) * self.pixel_bytes
+        is_remote = getattr(reader, "is_remote", False)
         self.parts = {0: reader.read}  # by first band
         if isinstance(reader, Mapped):
             self.parts = {0: partial(CachedReader(reader.pixels, cache).apply, reader.apply)}
-        elif self.block_bytes > PART_BYTES:
-            readers = reader.split(ceil(len(pixels.array) * PART_BYTES / self.block_bytes))
+        elif self.block_bytes > PART_BYTES or is_remote:
+            most = len(pixels.array) * PART_BYTES // (4 * self.block_bytes)
+            readers = reader.split(1 if is_remote else max(most, 1))
             firsts = accumulate((part.shape[0] for part in readers), initial=0)
             self.parts = {first: part.read for first, part in zip(firsts, readers, strict=False)}
         widest = max(self.pixel_bytes, pixels.stored.pixel_bytes)
         self.side_by_side = max(PART_BYTES // (prod(self.block_shape) * widest), 1)
+        room = FETCHED_BYTES * len(self.parts) // (self.block_bytes * self.side_by_side)
+        self.threads = is_remote * min(room, IN_FLIGHT)
 
     def decode_block(self, key: BlockKey) -> np.ndarray:
         """Read a block without the cache."""
@@ -65,21 +74,22 @@ class CachedReader:
 
     def read(self, budget: CacheBudget, window: Window) -> np.ndarray:
         """Read a window. Blocks that other threads are decoding are awaited last, so all decode at once."""
-        keys, futures = [], []
-        for row in self._rows(window):
-            size = row[0].window.size * self.pixel_bytes // len(self.parts)
-            futures += self.cache.request(row, size, budget, self._decode)
-            keys += row
-        return assemble(keys, [future.result() for future in futures], window)
+        rows = list(self._rows(window))
+        request = partial(self.cache.request, budget=budget, decode=self._decode)
+        futures = chain(*while_waiting(request, rows, self.threads))
+        return assemble([*chain(*rows)], [future.result() for future in futures], window)
 
     def apply(self, function: PerPixel, window: Window) -> np.ndarray:
         """Apply a function to a window. It uses the blocks that are cached, and caches no others."""
-        found: dict[BlockKey, Block] = {}
-        for row in self._rows(window):
-            found |= {key: future.result() for key in row if (future := self.cache.blocks.get(key))}
+
+        def blocks_of(row: list[BlockKey]) -> Iterable[tuple[BlockKey, Block]]:
+            found = {key: future.result() for key in row if (future := self.cache.blocks.get(key))}
             lacking = [key for key in row if key not in found]
             for key, values in zip(lacking, self._decode(lacking), strict=True):
                 found[key] = self.cache.spill(values) if self.block_bytes > LARGEST_BLOCK else values
+            return found.items()
+
+        found = dict(chain(*while_waiting(blocks_of, self._rows(window), self.threads)))
         return function(partial(assemble, [*found], [*found.values()]), window)
 
     def _rows(self, window: Window) -> Iterator[list[BlockKey]]:

@@ -22,7 +22,7 @@ from geohmm.window import Window
 Feed = tuple[Graph, Callable[[Window], Any]]
 
 ROW_BYTES = 120 * 2**20  # of blocks under one row of chunks; a wider scene is taken in columns
-SAMPLED_BYTES = 3 * 2**30  # of disk for blocks that a sample has decoded and a pass will want
+SAMPLED_BYTES = 6 * 2**30  # of disk for blocks that a sample has decoded and a pass will want
 NARROWEST_COLUMN = 16  # blocks, as those beside a column are decoded twice
 LONGEST_BATCH = 64  # tasks; their results and their place in a checkpoint wait for the last of them
 PIXEL_SHARE = 0.25  # of a cluster's memory, that a scene's pixels may take for a whole run
@@ -127,7 +127,13 @@ class Source:
         tasks = [
             Task(None, work, feed(window.grown(halo) & self.extent), *calls[window]) for window in ordered
         ]
-        run(graph, tasks, results.__setitem__, title, **self.batching(ordered))
+        run(
+            graph,
+            tasks,
+            results.__setitem__,
+            title or ("Fetching" if self.pixels.slow else None),
+            **self.batching(ordered),
+        )
         found = {ordered[number]: result for number, result in results.items()}
         return [found[window] for window in windows]
 
@@ -203,4 +209,4 @@ def _chunks(pixels: Pixels, once: bool) -> tuple[Graph, list[list[int]], Callabl
 
 
 def _keep(key: BlockKey, budget: CacheBudget, chunk: np.ndarray) -> Block:
-    return cache.get(key, chunk.nbytes, budget, lambda: chunk)
+    return cache.get(key, budget, lambda: chunk)

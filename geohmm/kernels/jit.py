@@ -10,12 +10,17 @@ from numba.core import event
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first use and cache on disk. Kernels are serial and free the GIL: Dask owns the threads."""
     try:
-        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, nogil=True, **_OPTIONS, **options)(function)
     except RuntimeError:  # neither the install nor the user's cache folder can be written
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+        return numba.njit(nogil=True, **_OPTIONS, **options)(function)
+
+
+def borrowing(function: Callable[..., Any]) -> Any:
+    """Compile a kernel that makes no array. It counts no references, which for a tuple of arrays is slow."""
+    return kernel(function, _nrt=False)
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -1,27 +1,19 @@
-"""Fill a series' gaps onto a calendar, add indices and project, a few pixels at a time."""
+"""Fill a series' gaps onto a calendar, add indices and project, a run of pixels at a time.
+
+Filling and projecting are both linear. What a clear date adds to a pixel depends only on the clear dates
+before and after it, which neighbouring pixels mostly share, and a cloudy date costs nothing.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from geohmm.kernels.jit import helper, kernel
-from geohmm.kernels.lanes import (
-    WIDTH,
-    any_lane,
-    as_floats,
-    at_least,
-    at_most,
-    is_nan,
-    load,
-    log,
-    sqrt,
-    store,
-    where,
-)
+from geohmm.kernels.jit import borrowing, helper, kernel
+from geohmm.kernels.lanes import WIDTH, any_lane, as_floats, at_least, load, log, sqrt, store, where
 
-RUN = 9 * WIDTH  # not a power of two, or the bands of one pixel would compete for one set of the cache
+RUN = 5 * WIDTH  # not a power of two, or the bands of one pixel would compete for one set of the cache
 NO_PLANE = -32768
-PLANES_AT_ONCE = 3  # their sums fill AVX2's registers
+CHOSEN, BEFORE, PAIR, CLEAR, COVERED, MOST, BEST = TALLIES = range(7)
 
 
 class Plan(NamedTuple):
@@ -41,14 +33,14 @@ class Plan(NamedTuple):
     roots: np.ndarray  # (variable,): whether its square root is taken
     floors: np.ndarray  # (variable,): above 0, it is taken in logs from there up
     timed: np.ndarray  # (variable,): whether it counts towards the dates that a pixel has
-    follows: np.ndarray  # (variable,): whether it has the sensor and the dates of the one before
+    alike: np.ndarray  # the edges of the runs of variables that have one sensor and the same dates
     first_source: np.ndarray
     sources: np.ndarray
     source_days: np.ndarray
     first_target: np.ndarray
     targets: np.ndarray
     target_days: np.ndarray
-    earlier: np.ndarray  # (target,): how many of its variable's sources are not later than it
+    later: np.ndarray  # (source,): the first of its variable's targets that is not earlier
     seen: np.ndarray  # (target,): the feature that gets its weight, or the row after the last
     reach: tuple[float, float]  # days from a clear date, over which a weight falls from 1 to 0
     fades: bool  # a value goes to its `usual` one as its weight falls
@@ -58,48 +50,62 @@ class Plan(NamedTuple):
 
 
 class Room(NamedTuple):
-    """The kernels' scratch arrays. All but `observed` hold one vector of pixels."""
+    """The kernels' scratch arrays, for one run of pixels."""
 
     observed: np.ndarray  # (band and index, RUN)
-    series: np.ndarray  # (source, lane) of one variable
-    days: np.ndarray  # the same for their days, or NaN
-    nearest: np.ndarray  # (source, 2, lane)
-    weights: np.ndarray  # (target, 2, lane) of one variable
-    features: np.ndarray  # (feature + 1, lane)
+    is_seen: np.ndarray  # (band and index,): whether any pixel has it
+    nearest: np.ndarray  # (source + 1, RUN)
+    shares: np.ndarray  # (target,)
+    slopes: np.ndarray  # (variable + 1, plane), and then the constant
+    tallies: np.ndarray  # (tally, RUN)
+    rows: np.ndarray  # (variable,) of `observed`, for one date
 
 
-@kernel
+@borrowing
 def observe(stored: np.ndarray, start: int, plan: Plan, room: Room) -> None:
     """Put a run of pixels into `room.observed`, with NaN for gaps and spikes."""
     observed, count = room.observed, min(RUN, stored.shape[1] - start)
     for band in range(len(stored)):
         source, target = stored[band, start : start + count], observed[band]
-        gap, gain, shift = plan.nodata[band], plan.gain[band], plan.shift[band]
+        gap, gain, shift, present = plan.nodata[band], plan.gain[band], plan.shift[band], False
         for x in range(count):
             value = np.float32(source[x])
             seen = (source[x] != gap) & (abs(value) < np.inf)
             target[x] = value * gain + shift if seen else np.float32(np.nan)
+            present |= seen
+        room.is_seen[band] = present
     for v in range(len(plan.spikes)):
         for x in range(0, count if plan.spikes[v] else 0, WIDTH):
             _drop_spikes(plan, v, observed, x, room.nearest)
     for index in range(len(plan.pairs)):
+        first, second, row = plan.pairs[index, 0], plan.pairs[index, 1], len(stored) + index
+        room.is_seen[row] = room.is_seen[first] and room.is_seen[second]
         for x in range(0, count, WIDTH):
-            a, b = load(observed, (plan.pairs[index, 0], x)), load(observed, (plan.pairs[index, 1], x))
+            a, b = load(observed, (first, x)), load(observed, (second, x))
             # Corrected reflectance can be negative, and a sum near zero would give any value.
-            total = at_least(a, 0 - a) + at_least(b, 0 - b)
-            store(observed, (len(stored) + index, x), (a - b) / at_least(total, 1e-30))
+            total = at_least(at_least(a, 0 - a) + at_least(b, 0 - b), 1e-30)
+            store(observed, (row, x), (a - b) / total if room.is_seen[row] else a + b)
+    for v in range(len(plan.floors)):
+        for t in range(plan.first_source[v], plan.first_source[v + 1]):
+            row = plan.sources[t]
+            for x in range(0, count if room.is_seen[row] else 0, WIDTH):
+                seen = load(observed, (row, x))
+                if plan.roots[v]:
+                    store(observed, (row, x), sqrt(at_least(seen, 0)))
+                elif plan.floors[v]:
+                    store(observed, (row, x), where(seen == seen, log(at_least(seen, plan.floors[v])), seen))
 
 
-@helper
+@borrowing
 def _drop_spikes(plan: Plan, v: int, observed: np.ndarray, x: int, nearest: np.ndarray) -> None:
     bands = plan.sources[plan.first_source[v] : plan.first_source[v + 1]]
     before = after = as_floats(np.nan)
     for t in range(len(bands)):
-        store(nearest, (t, 0, 0), before)
+        store(nearest, (t, 0), before)
         value = load(observed, (bands[t], x))
         before = where(value == value, value, before)
     for t in range(len(bands) - 1, -1, -1):
-        before, value = load(nearest, (t, 0, 0)), load(observed, (bands[t], x))
+        before, value = load(nearest, (t, 0)), load(observed, (bands[t], x))
         higher = where(after > before, after, where(before == before, before, after))
         is_spike = value - higher > plan.spikes[v]
         if any_lane(is_spike):
@@ -109,146 +115,165 @@ def _drop_spikes(plan: Plan, v: int, observed: np.ndarray, x: int, nearest: np.n
         after = where(is_spike, after, where(value == value, value, after))
 
 
-@helper
-def _carry(rows: np.ndarray, dates: int, nearest: np.ndarray) -> None:
-    """Give `nearest[t]` the last of `rows` before t that is not NaN, and the first from t on."""
-    before = after = as_floats(np.nan)
-    for t in range(dates + 1):
-        store(nearest, (t, 0, 0), before)
-        store(nearest, (dates - t, 1, 0), after)
-        forward, backward = load(rows, (t, 0)), load(rows, (max(dates - 1 - t, 0), 0))
-        before, after = (
-            where(forward == forward, forward, before),
-            where(backward == backward, backward, after),
-        )
+@borrowing
+def _weigh(plan: Plan, v: int, before: int, t: int, after: int, shares: np.ndarray) -> Any:
+    """Share out variable v's source t among the targets between its clear neighbours, like `numpy.interp`.
 
-
-@helper
-def _weigh(plan: Plan, v: int, room: Room) -> Any:
-    """Find how far each of a variable's targets lies from one clear date to the next, and its weight.
-
-    Return the number of clear dates and the mean weight.
+    A neighbour that is not among the variable's sources is none. Return the span of those targets, and the
+    source's part of their mean weight.
     """
-    first, dates = plan.first_source[v], plan.first_source[v + 1] - plan.first_source[v]
-    far, slope = np.float32(plan.reach[1]), np.float32(1 / (plan.reach[1] - plan.reach[0]))
-    clear = covered = as_floats(0)
-    for t in range(dates):
-        is_clear = load(room.series, (t, 0)) == load(room.series, (t, 0))
-        store(room.days, (t, 0), where(is_clear, as_floats(plan.source_days[first + t]), np.nan))
-        clear += as_floats(is_clear)
-    _carry(room.days, dates, room.nearest)
-    targets = range(plan.first_target[v], plan.first_target[v + 1])
-    for slot, i in enumerate(targets):
-        t, day = plan.earlier[i], plan.target_days[i]
-        since, until = day - load(room.nearest, (t, 0, 0)), load(room.nearest, (t, 1, 0)) - day
-        distance = where(until < since, until, where(since == since, since, until))
-        weight = where(distance < far, at_most((far - distance) * slope, 1), 0)
-        store(room.weights, (slot, 0, 0), since / (since + until))
-        store(room.weights, (slot, 1, 0), weight)
-        store(room.features, (plan.seen[i], 0), weight)
-        covered += weight
-    return clear, covered / len(targets)
+    has_before, has_after = before >= plan.first_source[v], after < plan.first_source[v + 1]
+    first = plan.later[before] if has_before else plan.first_target[v]
+    last = plan.later[after] if has_after else plan.first_target[v + 1]
+    covered, (near, far) = 0.0, plan.reach
+    for i in range(first, last):
+        day, is_earlier = plan.target_days[i], i < plan.later[t]
+        distance, share = abs(day - plan.source_days[t]), 1.0
+        if has_before if is_earlier else has_after:
+            other = abs(day - plan.source_days[before if is_earlier else after])
+            distance, share = min(distance, other), other / (distance + other)
+        weighed = share * min(max((far - distance) / (far - near), 0), 1)
+        shares[i], covered = weighed if plan.fades else share, covered + weighed
+    return first, last, covered / (plan.first_target[v + 1] - plan.first_target[v])
 
 
-@kernel
-def interpolate(plan: Plan, room: Room, x: int) -> None:
-    """Fill `room.features` for the vector at x, like `numpy.interp`; NaN if never clear.
+@borrowing
+def _add(plan: Plan, room: Room, v: int, count: int, pixels: int, terms: np.ndarray, out: np.ndarray) -> None:
+    """Add `count` variables from v, which have the same gaps, to the chosen pixels of `out` (pixel, ...).
 
-    The last row is the best variable's mean weight, or -1 with too few clear dates.
+    With `terms` (2, target, plane), each target's slope and constant, it holds planes, and else features.
     """
-    most = coverage = as_floats(0)
-    for v in range(len(plan.floors)):
-        first, dates = plan.first_source[v], plan.first_source[v + 1] - plan.first_source[v]
-        differing = as_floats(0)
-        for t in range(dates):
-            seen, day = load(room.observed, (plan.sources[first + t], x)), load(room.days, (t, 0))
-            differing += (
-                as_floats(seen == seen) + as_floats(day == day) - as_floats(seen + day == seen + day) * 2
-            )
-            if plan.roots[v]:
-                seen = sqrt(at_least(seen, 0))
-            elif plan.floors[v]:
-                seen = where(seen == seen, log(at_least(seen, plan.floors[v])), seen)
-            store(room.series, (t, 0), seen)
-        # A sensor's variables nearly always have the same gaps, and then the same weights.
-        if not plan.follows[v] or any_lane(differing > 0):
-            clear, covered = _weigh(plan, v, room)
-            if plan.timed[v]:
-                most, coverage = at_least(most, clear), at_least(coverage, covered)
-        _carry(room.series, dates, room.nearest)
-        for slot, i in enumerate(range(plan.first_target[v], plan.first_target[v + 1])):
-            before, after = (
-                load(room.nearest, (plan.earlier[i], 0, 0)),
-                load(room.nearest, (plan.earlier[i], 1, 0)),
-            )
-            value = before + (after - before) * load(room.weights, (slot, 0, 0))
-            if any_lane(is_nan(value)):
-                value = where(value == value, value, where(before == before, before, after))
-            weight, usual = load(room.weights, (slot, 1, 0)), plan.usual[plan.targets[i]]
-            if plan.fades and any_lane(weight < 1):
-                value = where(weight < 1, where(weight > 0, usual + weight * (value - usual), usual), value)
-            store(room.features, (plan.targets[i], 0), value)
-    store(room.features, (len(room.features) - 1, 0), where(most < plan.fewest, -1, coverage))
+    observed, nearest, tallies = room.observed, room.nearest, room.tallies
+    start, dates = plan.first_source[v], plan.first_source[v + 1] - plan.first_source[v]
+    tallies[BEFORE], tallies[CLEAR], tallies[COVERED], nearest[dates] = -1, 0, 0, start + dates
+    for t in range(dates - 1, -1, -1):
+        for x in range(0, pixels, WIDTH):
+            value = load(observed, (plan.sources[start + t], x))
+            store(nearest, (t, x), where(value == value, as_floats(start + t), load(nearest, (t + 1, x))))
+    for t in range(start, start + dates):
+        if not room.is_seen[plan.sources[t]]:
+            continue
+        for x in range(0, pixels, WIDTH):  # each pixel's two neighbours as one number, or 0 for a gap
+            value, before = load(observed, (plan.sources[t], x)), load(tallies, (BEFORE, x))
+            pair = (before + 1) * (start + dates + 1) + load(nearest, (t - start + 1, x))
+            store(tallies, (PAIR, x), where(value == value, pair * load(tallies, (CHOSEN, x)), 0))
+        pairs, end, known, weight = tallies[PAIR], np.uintp(0), np.float32(0), 0.0
+        while end < pixels:
+            left = end
+            while end < pixels and pairs[end] == pairs[left]:
+                end += np.uintp(1)
+            if pairs[left]:
+                if pairs[left] != known:
+                    earlier, later = int(tallies[BEFORE, left]), int(nearest[t - start + 1, left])
+                    first, last, weight = _weigh(plan, v, earlier, t, later, room.shares)
+                    _sum_terms(plan, room, v, count if len(terms) else 0, first, last, terms)
+                    known = pairs[left]
+                for k in range(count):
+                    room.rows[k] = plan.sources[t + k * dates]
+                if len(terms):
+                    _add_planes(observed, room.rows[:count], room.slopes, left, end, out)
+                else:
+                    _add_features(plan, room, v, count, first, last, left, end, out)
+                for x in range(left, end):
+                    tallies[BEFORE, x] = t
+                    tallies[CLEAR, x] += np.float32(1)
+                    tallies[COVERED, x] += np.float32(weight)
+    for x in range(pixels):
+        if tallies[CHOSEN, x] and plan.timed[v]:
+            tallies[MOST, x] = max(tallies[MOST, x], tallies[CLEAR, x])
+            tallies[BEST, x] = max(tallies[BEST, x], tallies[COVERED, x])
+        if tallies[CHOSEN, x] and not (tallies[CLEAR, x] or plan.fades or len(terms)):
+            for i in range(plan.first_target[v], plan.first_target[v + count]):
+                out[x, plan.targets[i]] = np.nan
 
 
-@kernel
-def fill(
-    stored: np.ndarray,
-    plan: Plan,
-    room: Room,
-    out: np.ndarray,
+@helper
+def _sum_terms(plan: Plan, room: Room, v: int, count: int, first: int, last: int, terms: np.ndarray) -> None:
+    constant, targets = as_floats(0), plan.first_target[v + 1] - plan.first_target[v]
+    for k in range(count):
+        slope = as_floats(0)
+        for i in range(first, last):
+            slope += load(terms, (0, i + k * targets, 0)) * room.shares[i]
+            constant += load(terms, (1, i + k * targets, 0)) * room.shares[i]
+        store(room.slopes, (k, 0), slope)
+    store(room.slopes, (count, 0), constant)
+
+
+@helper
+def _add_planes(
+    observed: np.ndarray, rows: np.ndarray, slopes: np.ndarray, left: int, end: int, out: np.ndarray
 ) -> None:
-    """Put the features of `stored` (band, pixel) into `out` (feature, pixel); NaN with too few dates."""
-    pixels, features = stored.shape[1], room.features
-    for start in range(0, pixels, RUN):
-        observe(stored, start, plan, room)
-        for x in range(start, min(start + RUN, pixels), WIDTH):
-            interpolate(plan, room, x - start)
-            for feature in range(len(out)):
-                source, coverage, target = features[feature], features[-1], out[feature, x : x + WIDTH]
-                for lane in range(len(target)):
-                    target[lane] = source[lane] if coverage[lane] >= plan.coverage else np.float32(np.nan)
+    for x in range(left, end, np.uintp(2)):  # two pixels share the loads of the slopes
+        y, constant = min(x + np.uintp(1), end - np.uintp(1)), load(slopes, (len(rows), 0))
+        one, other = load(out, (x, 0)) + constant, load(out, (y, 0)) + constant
+        for k in range(len(rows)):
+            slope = load(slopes, (k, 0))
+            one, other = one + slope * observed[rows[k], x], other + slope * observed[rows[k], y]
+        store(out, (x, 0), one)
+        store(out, (y, 0), other)
+
+
+@helper
+def _add_features(
+    plan: Plan, room: Room, v: int, count: int, first: int, last: int, left: int, end: int, out: np.ndarray
+) -> None:
+    targets = plan.first_target[v + 1] - plan.first_target[v]
+    for i in range(first, last):
+        share, seen = room.shares[i], np.uintp(plan.seen[i])
+        for x in range(left, end):
+            out[x, seen] += share
+        for k in range(count):
+            target, row = np.uintp(plan.targets[np.uintp(i + k * targets)]), room.rows[k]
+            for x in range(left, end):
+                out[x, target] += share * (room.observed[row, x] - plan.usual[target])
+
+
+@kernel
+def _fill_run(
+    stored: np.ndarray, start: int, plan: Plan, room: Room, terms: np.ndarray, out: np.ndarray
+) -> None:
+    """Add all variables to `out`, as in `_add`. A pixel with too few clear dates becomes NaN."""
+    observed, pixels, chosen = room.observed, min(RUN, stored.shape[1] - start), room.tallies[CHOSEN]
+    observe(stored, start, plan, room)
+    room.tallies[MOST:] = 0
+    for group in range(len(plan.alike) - 1):
+        v, end = plan.alike[group], plan.alike[group + 1]
+        dates = plan.first_source[v + 1] - plan.first_source[v]
+        for x in range(0, pixels, WIDTH):
+            agree = as_floats(1)
+            for t in range(plan.first_source[v + 1], plan.first_source[end]):
+                a, b = load(observed, (plan.sources[t], x)), load(observed, (plan.sources[t - dates], x))
+                agree = where(as_floats(a == a) == as_floats(b == b), agree, 0)
+            store(room.tallies, (CHOSEN, x), agree)
+        _add(plan, room, v, end - v, pixels, terms, out)
+        if not chosen[:pixels].all():  # a sensor's variables nearly always have the same gaps
+            chosen[:] = 1 - chosen
+            for one in range(v, end):
+                _add(plan, room, one, 1, pixels, terms, out)
+    for x in range(pixels):
+        if room.tallies[MOST, x] < plan.fewest or room.tallies[BEST, x] < plan.coverage - 1e-5:
+            out[x] = np.nan
+
+
+@kernel
+def fill(stored: np.ndarray, plan: Plan, room: Room, out: np.ndarray) -> None:
+    """Add the features of `stored` (band, pixel) to the usual ones in `out` (pixel, feature + 1)."""
+    for start in range(0, len(out), RUN):
+        _fill_run(stored, start, plan, room, np.empty((0, 0, 0), np.float32), out[start : start + RUN])
 
 
 @kernel
 def fill_and_project(
-    stored: np.ndarray,
-    plan: Plan,
-    room: Room,
-    centre: np.ndarray,
-    matrix: np.ndarray,
-    out: np.ndarray,
+    stored: np.ndarray, plan: Plan, room: Room, terms: np.ndarray, usual: np.ndarray, out: np.ndarray
 ) -> None:
-    """Round `(features - centre) @ matrix` into `out` (plane, pixel) of int16.
-
-    `matrix` is (feature, a multiple of PLANES_AT_ONCE). A missing feature is taken at its centre.
-    """
-    pixels, features = stored.shape[1], room.features
-    found = np.empty((matrix.shape[1], RUN), np.float32)
-    for start in range(0, pixels, RUN):
-        observe(stored, start, plan, room)
-        for x in range(0, min(RUN, pixels - start), WIDTH):
-            interpolate(plan, room, x)
-            unseen = load(features, (len(centre), 0)) < plan.coverage
-            for feature in range(len(centre)):
-                value = load(features, (feature, 0))
-                store(features, (feature, 0), where(value == value, value - centre[feature], 0))
-            for plane in range(0, matrix.shape[1], PLANES_AT_ONCE):
-                a = b = c = as_floats(0)
-                for feature in range(len(centre)):
-                    value = load(features, (feature, 0))
-                    a += value * matrix[feature, plane]
-                    b += value * matrix[feature, plane + 1]
-                    c += value * matrix[feature, plane + 2]
-                store(found, (plane, x), _cut(a, unseen))
-                store(found, (plane + 1, x), _cut(b, unseen))
-                store(found, (plane + 2, x), _cut(c, unseen))
+    """Round up to 32 planes into `out` (plane, pixel) of int16. `usual` (RUN, 32) are those of no data."""
+    found = np.empty_like(usual)
+    for start in range(0, stored.shape[1], RUN):
+        for x in range(RUN):
+            store(found, (x, 0), load(usual, (x, 0)))
+        _fill_run(stored, start, plan, room, terms, found)
         for plane in range(len(out)):
-            source, target = found[plane], out[plane, start : start + RUN]
+            target = out[plane, start : start + RUN]
             for x in range(len(target)):
-                target[x] = np.int16(np.rint(source[x]))
-
-
-@helper
-def _cut(total: Any, unseen: Any) -> Any:
-    return where(unseen, NO_PLANE, at_most(at_least(total, -32767), 32767))
+                value = found[x, plane]
+                target[x] = NO_PLANE if np.isnan(value) else np.int16(np.rint(min(max(value, -32767), 32767)))

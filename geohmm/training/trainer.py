@@ -354,7 +354,9 @@ def check_classes(pixels: TrainingSet, pool: Pool) -> None:
 
 
 def of_pixels(function: Callable[..., Any], stored: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> Any:
-    return function(stored[:, rows, cols]).T.astype(np.float32, copy=False)
+    return function(stored.reshape(len(stored), -1).take(rows * stored.shape[2] + cols, 1)).T.astype(
+        np.float32, copy=False
+    )
 
 
 def of_tile(steps: Any, storage: Storage, stored: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> Any:

@@ -3,7 +3,6 @@
 import logging
 
 import numpy as np
-from msgspec.structs import replace
 
 from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError
@@ -64,8 +63,10 @@ def onto_scene(values: np.ndarray, bands: Bands, scene: Scene, source: str) -> n
     if dated:
         kept = np.flatnonzero(np.isin(offered, needed))
         bands, values = into_year_of(wanted, bands.take(kept), source), values[kept]
-        fill = replace(GapFill.plain(wanted), usual=np.full(len(wanted), np.nan))
-        values = fill.on(wanted, bands, Storage.plain(len(bands)))(values)[: len(wanted)]
+        fill = GapFill.plain(wanted).fading_to(np.zeros(len(wanted)))
+        filler = fill.on(wanted, bands, Storage.plain(len(bands)))
+        is_near = np.isclose(filler(values * 0 + 1), 1)  # far from a clear date, ones fade
+        values = np.where(is_near, filler(values), np.nan)[: len(wanted)]
         # With this scene's clouds, their gaps do not give away their year.
         clouds = np.isnan(scene.sample)[
             :, np.random.default_rng(scene.seed).integers(scene.sample.shape[1], size=values.shape[1])

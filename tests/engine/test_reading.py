@@ -110,7 +110,11 @@ def test_a_pass_with_halos_decodes_each_block_about_once(
             sizes.append(window.size)
             return np.empty((0, *window.shape))
 
+    def make_room(key, _size, budget):
+        BlockCache._make_room(cache, key, 2 * bands * key.window.size, budget)
+
     monkeypatch.setattr(cache, "spill", lambda values: Spilled(values))
+    monkeypatch.setattr(cache, "_make_room", make_room)
     pixels = Pixels(da.zeros((bands, side, side), dtype=np.uint16, chunks=-1), np.zeros(bands), Hollow())
     sweep(
         pixels, TASK, lambda read, box: [read(cell.grown(HALO) & box) for cell in box.grown(-HALO).cut(512)]
@@ -191,7 +195,7 @@ def test_a_block_of_many_bands_is_never_whole_in_memory(monkeypatch):
 @pytest.mark.usefixtures("small_budgets")
 @pytest.mark.parametrize("slow", [False, True])
 def test_slow_blocks_are_kept_for_later_passes(slow):
-    reader = Counting(np.ones((2, 4000, 600), np.uint16), Window.of((256, 256)), slow)
+    reader = Counting(noise(2, (4000, 600)), Window.of((256, 256)), slow)
     for _ in range(3):
         sweep(reader.pixels(), 256, lambda windows, box: windows(box).sum())
     assert reader.decodings == (1 if slow else 3)

@@ -1,6 +1,7 @@
 """A STAC API over a folder, at /BEHAVIOUR/FOLDER, whose items.json is the collection `l2a`.
 
-Assets are at /files/PATH, and /log gives what was asked for since it was last read.
+Assets are at /files/PATH, and at /signed/PATH for those who give the text of the file `token` as `sig`.
+/log gives what was asked for since it was last read.
 """
 
 import json
@@ -30,7 +31,9 @@ class StacHandler(Handler):
         if self.command == "POST":
             query |= json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         log.append({"method": self.command, "path": url.path, "range": self.headers["Range"], "query": query})
-        if behaviour == "files":
+        if behaviour == "signed" and query.get("sig") != Path(sys.argv[1], "token").read_text():
+            return self.send_error(403)
+        if behaviour in ("files", "signed"):
             path = Path(sys.argv[1], *parts)
             return self.send_range(path.read_bytes()) if path.is_file() else self.send_error(404)
         asked[behaviour] += 1

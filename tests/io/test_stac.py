@@ -11,6 +11,7 @@ import pytest
 from geohmm import GeohmmError, segment
 from geohmm.io.products.stac import readable
 from geohmm.io.raster import fetch
+from geohmm.io.raster.signing import signed
 from geohmm.io.scene.open import open_stored
 from tests.io.landscape import (
     MSI_CODES,
@@ -167,7 +168,7 @@ def test_copernicus_assets_come_at_several_resolutions_and_from_its_own_s3(tmp_p
 
     monkeypatch.delenv("AWS_S3_ENDPOINT", raising=False)
     with pytest.raises(GeohmmError, match=r"AWS_S3_ENDPOINT=eodata\.dataspace"):
-        readable("s3://eodata/Sentinel-2/B04.jp2", set())
+        readable("s3://eodata/Sentinel-2/B04.jp2")
 
 
 def test_planetary_computer_signs_what_has_no_live_signature(monkeypatch):
@@ -176,9 +177,9 @@ def test_planetary_computer_signs_what_has_no_live_signature(monkeypatch):
     monkeypatch.setattr(planetary_computer, "sign", lambda href: f"{href}?sig=new")
     blob = "https://account.blob.core.windows.net/container/B04.tif"
     past, coming = (f"{datetime.now(UTC) + timedelta(hours=n):%Y-%m-%dT%H%%3A%M%%3A%SZ}" for n in (-1, 1))
-    assert readable(blob, set()) == readable(f"{blob}?se={past}&sig=old", set()) == f"{blob}?sig=new"
+    assert signed(readable(blob)) == signed(f"{blob}?se={past}&sig=old") == f"{blob}?sig=new"
     for href in (f"{blob}?se={coming}&sig=old", "http://127.0.0.1/B04.tif"):
-        assert readable(href, set()) == href
+        assert signed(readable(href)) == href
 
 
 def test_listed_metadata_urls_are_read(root, server):

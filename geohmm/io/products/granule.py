@@ -15,6 +15,7 @@ from geohmm.io.products.catalogue import Product
 from geohmm.io.products.quality_layers import Flags
 from geohmm.io.raster.array import ArrayRaster
 from geohmm.io.raster.file import BandSource, Raster
+from geohmm.io.raster.gdal import is_remote
 from geohmm.io.raster.grid import Grid
 from geohmm.window import Window
 
@@ -52,7 +53,7 @@ class Band(Naming):
     flags: Flags | None = None  # which of its values mark gaps in other bands
     sensor: str = ""  # if empty, its variable tells whether it is optical or radar
 
-    @property
+    @cached_property
     def opened(self) -> BandSource:
         return Raster.open(self.raster) if isinstance(self.raster, str) else self.raster
 
@@ -103,6 +104,7 @@ class Granule:
     reopened: bool = False  # it comes from `open_scene`, so its names are settled
     untouched: bool = False  # it is reopened with its values unchanged, so its gaps are settled too
     is_stated: bool = False  # it comes from a band table
+    batch: str = ""  # a catalogue's items that were processed alike share it
     joint_fills: tuple[float, ...] = ()  # undeclared values that are gaps where all its bands hold one
 
     @cached_property
@@ -126,6 +128,10 @@ class Granule:
     @property
     def is_timeless(self) -> bool:
         return self.step == TIMELESS
+
+    @property
+    def is_remote(self) -> bool:
+        return any(is_remote(getattr(band.raster, "name", band.raster)) for band in self.bands[:1])
 
     @property
     def is_lazy(self) -> bool:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from geohmm.io.products.granule import Band, Granule, read_samples
 from geohmm.io.products.scaling import SENTINEL2_SCALE, UNSCALED, Scaling, is_as_delivered, offset_shown
 from geohmm.io.raster.fetch import file_name, in_threads, natural_order
 from geohmm.io.raster.file import Raster
+from geohmm.io.raster.gdal import is_remote
 from geohmm.io.raster.grid import Grid
 from geohmm.window import Window
 
@@ -171,13 +172,15 @@ def _sample(bands: Sequence[Band], places: Sequence[float]) -> dict[str, np.ndar
 
 def _overview(band: Band) -> list[np.ndarray]:
     """Read the whole of a band from an overview, if its file has one that is small enough."""
-    if isinstance(raster := band.opened, Raster):
-        factors, shape = raster.file.use(lambda dataset: dataset.overviews(band.index)), raster.grid.shape
-        if factors and max(shape) <= 1024 * factors[-1]:
-            factor = min(factors[-1], max(shape) // _SIDE or 1)
-            out = np.empty((1, *(size // factor or 1 for size in shape)), band.dtype)
-            return [raster.decode([band.index], raster.grid.extent, out)]
-    return []
+    raster = band.opened
+    if not isinstance(raster, Raster) or max(shape := raster.grid.shape) > 1024 * raster.overview:
+        return []
+    if is_remote(raster.name) and raster.name.endswith(".jp2"):  # its overview needs the whole file
+        return []
+    factor = min(raster.overview, max(shape) // _SIDE or 1)
+    out = np.empty((1, *(size // factor or 1 for size in shape)), band.dtype)
+    step = max(out.shape) // (2 * _SIDE) or 1
+    return [raster.decode([band.index], raster.grid.extent, out)[:, ::step, ::step]]
 
 
 def _window(grid: Grid, start: np.ndarray, size: np.ndarray) -> Window:
@@ -192,8 +195,10 @@ def _ground(band: Band, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarra
         np.ix_(*(np.arange(new) * old // new for new, old in zip(shape, values.shape, strict=True)))
     ]
     gaps = np.isin(values, [0, *band.fills, band.nodata or 0])
-    near = np.lib.stride_tricks.sliding_window_view(np.pad(gaps, 1), (3, 3)).any(axis=(2, 3))
-    return np.where(near, np.nan, values).ravel()
+    for _ in "yx":
+        gaps = np.pad(gaps, ((1, 1), (0, 0)))
+        gaps = (gaps[:-2] | gaps[1:-1] | gaps[2:]).T
+    return np.where(gaps, np.nan, values).ravel()
 
 
 def _with_export_scaling(dates: list[Granule], product: Product) -> list[Granule]:
@@ -233,7 +238,22 @@ def _check_units(granules: Sequence[Granule]) -> None:
 
 def _with_true_offsets(dates: list[Granule], product: Product) -> list[Granule]:
     """Settle the offsets by the pixels, then the metadata, then the nearest date that has none either."""
-    checked = in_threads(lambda date: _with_offset_shown(date, product), dates)
+    check = partial(in_threads, partial(_with_offset_shown, product=product), remote=dates[0].is_remote)
+    # A catalogue errs alike in all that it processed alike, so a few of those stand for the rest.
+    batches = defaultdict(list)
+    for date in dates:
+        offset = _known(date)[0].offset
+        batches[(date.batch, offset) if date.batch and not math.isnan(offset) else date].append(date)
+    few = [date for batch in batches.values() for date in batch[:: math.ceil(len(batch) / _DATES_SAMPLED)]]
+    found = dict(zip(few, check(few), strict=True))
+    doubted = [
+        batch
+        for batch in batches.values()
+        if any(_differ(one, found[one][0]) for one in batch if one in found)
+    ]
+    rest = [date for batch in doubted for date in batch if date not in found]
+    found |= zip(rest, check(rest), strict=True)
+    checked = [found.get(date, (date, None)) for date in dates]
     shown = {at: offset for at, (_, offset) in enumerate(checked) if offset is not None}
     done = [date for date, _ in checked]
     for at, date in enumerate(done):
@@ -251,6 +271,10 @@ def _with_true_offsets(dates: list[Granule], product: Product) -> list[Granule]:
         else:
             done[at] = _scaled(date, UNSCALED)
     return done
+
+
+def _differ(one: Granule, other: Granule) -> bool:
+    return len({(_known(date)[0].scale, _known(date)[0].offset) for date in (one, other)}) > 1
 
 
 def _with_offset_shown(date: Granule, product: Product) -> tuple[Granule, float | None]:

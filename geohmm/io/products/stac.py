@@ -1,15 +1,18 @@
-"""A season from STAC items: finding them, choosing among them and signing their assets."""
+"""A season from STAC items: finding them, choosing among them and opening their assets."""
 
 import json
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache, partial
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qs, parse_qsl, urljoin, urlsplit
+from urllib.parse import parse_qs, parse_qsl, urlencode, urljoin, urlsplit
 
 from geohmm.errors import GeohmmError
 from geohmm.io.products.acquisitions import Acquisition, acquisitions_in, identifier_in
@@ -29,49 +32,21 @@ from geohmm.io.raster.fetch import (
 from geohmm.io.raster.file import Raster
 from geohmm.io.raster.gdal import GdalSettings, is_remote, is_virtual
 from geohmm.io.raster.nodata import storables
+from geohmm.io.raster.signing import to_sign
 from geohmm.io.vector.read import is_vector, read_features
 
 if TYPE_CHECKING:
     from shapely import Geometry
 
 
-_AZURE = re.compile(r"https://\w+\.blob\.core\.windows\.net/")
-
-
-def readable(href: str, public_containers: set[str]) -> str:
-    """Return an asset's address, signed if need be.
-
-    `public_containers` collects those that need no signature.
-    """
+def readable(href: str) -> str:
+    """Return an asset's address, marked for signing if need be."""
     if href.startswith("s3://eodata/") and "AWS_S3_ENDPOINT" not in GdalSettings.current().travelling:
         raise GeohmmError(
             "Copernicus has its own S3 service; set AWS_S3_ENDPOINT=eodata.dataspace.copernicus.eu, "
             "AWS_VIRTUAL_HOSTING=FALSE, and your keys as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         )
-    container = "/".join(href.split("/")[:4])
-    if not _AZURE.match(href) or container in public_containers or not _needs_signature(href):
-        return href
-    try:
-        import planetary_computer
-        from requests import RequestException
-    except ImportError:
-        raise GeohmmError('assets on Azure must be signed; run pip install "geohmm[stac]"') from None
-    try:
-        return str(planetary_computer.sign(href.partition("?")[0]))
-    except RequestException as error:
-        if getattr(error.response, "status_code", None) != 404:
-            raise GeohmmError(f"Planetary Computer did not sign {href}; try again later") from None
-    public_containers.add(container)  # it is not Planetary Computer's
-    return href
-
-
-def _needs_signature(href: str) -> bool:
-    """Return whether a URL lacks a live signature.
-
-    Items are often saved with one, which lasts about an hour.
-    """
-    query = parse_qs(urlsplit(href).query)
-    return not query or query.get("se", ["9"])[0] < datetime.now(UTC).isoformat()
+    return to_sign(href)
 
 
 log = logging.getLogger("geohmm")
@@ -110,10 +85,24 @@ def items_of(source: Any, area: "Geometry | None", season: Season | None) -> lis
         if (found := _COLLECTION.fullmatch(path)) and not re.search(r"\.json(\?|$)|/items/?\?", path):
             return [(item, path) for item in _searched(path, found["root"], found["name"], area, season)]
         if re.search(r"/(search|items)/?(\?|$)", path):  # the user's own query
-            return [(item, path) for page in web_client().get_pages(path) for item in page["features"]]
+            return [
+                (item, path)
+                for page in web_client().get_pages(_narrowed(path, area, season))
+                for item in page["features"]
+            ]
         return list(_from_file(path, set()))
     except APIError as error:
         raise unreachable(path, error) from None
+
+
+def _narrowed(url: str, area: "Geometry | None", season: Season | None) -> str:
+    """Add the area and the season to a search that has none of its own."""
+    given, added = parse_qs(urlsplit(url).query), {}
+    if area is not None and not given.keys() & {"bbox", "intersects"}:
+        added["bbox"] = ",".join(map(str, area.bounds))
+    if season and "datetime" not in given:
+        added["datetime"] = "{}T00:00:00Z/{}T23:59:59Z".format(*season)
+    return "?&"["?" in url].join(filter(None, (url, urlencode(added))))
 
 
 def resolved(href: str, base: str) -> str:
@@ -155,13 +144,39 @@ def _from_file(path: str, seen: set[str]) -> Iterator[tuple[Item, str]]:
     seen.add(path)
     document = json.loads(metadata_text(path))
     if document.get("type") in ("Catalog", "Collection"):
-        for link in _links(document, "item", "child"):
+        items = {resolved(link["href"], path) for link in _links(document, "item")} - seen
+        for found in _surviving(
+            lambda target: list(_from_file(target, seen)),
+            {name: name for name in sorted(items)},
+            is_remote(path),
+        ):
+            yield from found
+        for link in _links(document, "child"):
             if (target := resolved(link["href"], path)) not in seen:
                 yield from _from_file(target, seen)
         return
     if _links(document, "next"):
         log.warning("%s is one page of a search; give the collection's URL for all of it.", path)
     yield from ((item, path) for item in document.get("features", [document]))
+
+
+def _surviving(action: Callable[[Any], Any], items: Mapping[str, Any], remote: bool) -> list[Any]:
+    """Apply an action to each item. Those that cannot be read are gaps, unless they are a tenth of all."""
+
+    def attempt(item: Any) -> Any:
+        try:
+            return action(item)
+        except GeohmmError as error:
+            return error
+
+    found = dict(zip(items, in_threads(attempt, [*items.values()], remote=remote), strict=True))
+    failed = {name: error for name, error in found.items() if isinstance(error, GeohmmError)}
+    for error in failed.values():
+        if 10 * len(failed) >= len(items):
+            raise GeohmmError(f"{len(failed)} of {len(items)} items failed: " * (len(items) > 1) + str(error))
+    for name, error in failed.items():
+        log.warning("Item %s is left out, as a gap: %s.", name, error)
+    return [one for name, one in found.items() if name not in failed]
 
 
 def _searched(
@@ -199,17 +214,27 @@ _RASTER = re.compile(r"image/(tiff|vnd\.stac\.geotiff|jp2)|.*\.(tiff?|jp2|vrt)$"
 _NO_IMAGERY = {"thumbnail", "overview", "visual", "metadata"}  # roles of assets
 
 
-def granules_of_items(source: Any, *, aoi: Any, season: Season | None, clouds: bool) -> list[Granule]:
-    """Return a granule for each item in the area and season, by date."""
+def granules_of_items(
+    source: Any, *, aoi: Any, season: Season | None, clouds: bool, wanted: Collection[str] = ()
+) -> list[Granule]:
+    """Return a granule for each item in the area and season, by date. `wanted` names the bands to read."""
     name = source if isinstance(source, str | os.PathLike) else "the STAC input"
     area = _in_degrees(aoi)
     try:
         found = items_of(source, area, season)
         if len(found) == 1 and (downloaded := _downloaded(*found[0])):
             return [downloaded.granule(clouds=clouds)]
-        chosen = _chosen(found, area, season)
-        public_containers: set[str] = set()
-        granules = in_threads(lambda pair: _granule(*pair, clouds, public_containers), chosen)
+        chosen = {
+            f"{item['id']} of {_day(item)}": (item, base) for item, base in _chosen(found, area, season)
+        }
+        remote = any(
+            is_remote(resolved(a["href"], base))
+            for item, base in chosen.values()
+            for a in item["assets"].values()
+        )
+        granules = _complete(
+            _surviving(lambda pair: _granule(pair[0], pair[1], clouds, wanted), chosen, remote)
+        )
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         if isinstance(error, GeohmmError):
             raise
@@ -251,20 +276,41 @@ def _chosen(
     """Keep the items in the area and season, each once, and of a reprocessed tile only the latest."""
     from shapely.geometry import shape
 
-    def place(item: Item) -> tuple[object, ...]:
-        return _day(item), *(round(edge, 2) for edge in item.get("bbox") or ())
-
     kept = {
         (_day(item), item["id"]): (item, base)
         for item, base in found
         if (season is None or season[0] <= _day(item) <= season[1])
         and (area is None or not item.get("geometry") or area.intersects(shape(item["geometry"])))
     }
-    ordered = [kept[key] for key in sorted(kept)]
-    latest = {
-        place(item): baseline_of(item) for item in sorted((item for item, _ in ordered), key=baseline_of)
+    days = ([kept[key] for key in keys] for _, keys in groupby(sorted(kept), lambda key: key[0]))
+    return [pair for day in days for pair in day if not any(_replaces(other, pair[0]) for other, _ in day)]
+
+
+def _replaces(item: Item, other: Item) -> bool:
+    """Return whether an item is a later processing of another of its day, at nearly the same place."""
+    (west, *edges), others = item.get("bbox") or [0] * 4, other.get("bbox") or [0] * 4
+    is_there = all(
+        abs(a - b) <= 0.02 * abs(edges[1] - west) for a, b in zip((west, *edges), others, strict=False)
+    )
+    new, old = (
+        (baseline_of(one), *map(one["properties"].get, ("datetime", "s2:generation_time"), ("", "")))
+        for one in (item, other)
+    )
+    return bool(is_there and old[0] and (new[0] > old[0] or (new[:2] == old[:2] and new > old)))
+
+
+def _complete(granules: list[Granule]) -> list[Granule]:
+    """Leave out the items that lack bands which most items of their collection have."""
+    kinds = Counter((one.batch.split()[0], frozenset(one.variables)) for one in granules)
+    usual = {collection: names for (collection, names), _ in reversed(kinds.most_common())}
+    lacking = {
+        one: usual[one.batch.split()[0]] - set(one.variables)
+        for one in granules
+        if set(one.variables) < usual[one.batch.split()[0]]
     }
-    return [(item, base) for item, base in ordered if baseline_of(item) in ("", latest[place(item)])]
+    for one, names in lacking.items():
+        log.warning("Item %s is left out, as a gap: it lacks %s.", one.name, ", ".join(sorted(names)))
+    return [one for one in granules if one not in lacking]
 
 
 def _downloaded(item: Item, base: str) -> Acquisition | None:
@@ -278,11 +324,27 @@ def _downloaded(item: Item, base: str) -> Acquisition | None:
     return None
 
 
-def _granule(item: Item, base: str, clouds: bool, public_containers: set[str]) -> Granule:
-    hrefs = {key: readable(resolved(a["href"], base), public_containers) for key, a in item["assets"].items()}
+def _granule(item: Item, base: str, clouds: bool, wanted: Collection[str]) -> Granule:
+    """Describe an item, and open the files that will be read, so that a dead link shows now."""
+    hrefs = {key: readable(resolved(a["href"], base)) for key, a in item["assets"].items()}
     files = list(hrefs.values())
     acquisition = Acquisition.of(Delivery(item["id"], identifier_in(files) or "", files, item), files)
-    granule = acquisition.granule(clouds=clouds) if acquisition else _from_assets(item, hrefs)
+    opened = cache(partial(Raster.open, edition=f"{item['id']} {item['properties'].get('updated')}"))
+    granule = acquisition.granule(clouds=clouds) if acquisition else _from_assets(item, hrefs, opened)
+    named = [band for band in granule.bands if not {band.name, *band.aliases}.isdisjoint(wanted)]
+    needed = {
+        *named,
+        *granule.masks,
+        *(band for band in granule.bands if band.default and not 0 < len(wanted) <= len(named)),
+    }
+    bands, masks = (
+        tuple(
+            replace(one, raster=opened(one.raster)) if one in needed and isinstance(one.raster, str) else one
+            for one in some
+        )
+        for some in (granule.bands, granule.masks)
+    )
+    granule = granule.with_bands(bands, masks=masks, batch=f"{item.get('collection')} {baseline_of(item)}")
     if (orbit := item["properties"].get("sat:orbit_state")) and "sar:polarizations" in item["properties"]:
         granule = granule.with_bands(replace(band, sensor=f"radar {orbit}") for band in granule.bands)
     return replace(
@@ -290,7 +352,7 @@ def _granule(item: Item, base: str, clouds: bool, public_containers: set[str]) -
     )
 
 
-def _from_assets(item: Item, hrefs: dict[str, str]) -> Granule:
+def _from_assets(item: Item, hrefs: dict[str, str], opened: Callable[[str], Raster]) -> Granule:
     """Describe an item of no known download: each of its rasters' bands is named as the item names it."""
     bands, flags = [], []
     for key, href in hrefs.items():
@@ -301,7 +363,7 @@ def _from_assets(item: Item, hrefs: dict[str, str]) -> Granule:
         if layer and layer.flags:
             flags += [Band(key, href, index, flags=layer.flags) for index in layer.indexes]
         elif not _NO_IMAGERY & {key, *asset.get("roles", ())}:
-            bands += _bands(key, asset, Raster.open(href), asset_scalings(item, asset), default=layer is None)
+            bands += _bands(key, asset, opened(href), asset_scalings(item, asset), default=layer is None)
     if not any(band.default for band in bands):
         raise GeohmmError(
             f"the item {item['id']} has no GeoTIFF or JPEG 2000 imagery; choose another collection"

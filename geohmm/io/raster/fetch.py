@@ -6,7 +6,6 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from pathlib import Path
@@ -14,8 +13,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 import rasterio.env
 
+from geohmm.compute.runner import IN_FLIGHT, while_waiting
 from geohmm.errors import GeohmmError
 from geohmm.io.raster.gdal import MEMBER, enclosing_settings, gdal_env, is_remote
+from geohmm.io.raster.signing import signed
 
 if TYPE_CHECKING:
     from pystac_client.stac_api_io import StacApiIO
@@ -90,7 +91,6 @@ def _reporting(path: str) -> Iterator[None]:
 T = TypeVar("T")
 R = TypeVar("R")
 
-_THREADS = 8
 _PASSING_ERRORS = (429, 500, 502, 503, 504)
 _RETRIES, _FIRST_WAIT, _TIMEOUT = 5, 0.2, 60  # seconds
 
@@ -107,8 +107,8 @@ def file_name(path: str) -> str:
     return without_query(path).rpartition("/")[2]
 
 
-def in_threads(action: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Map an action that waits on a server over the items. The threads get this one's GDAL settings."""
+def in_threads(action: Callable[[T], R], items: Sequence[T], *, remote: bool = True) -> list[R]:
+    """Map an action that reads files, which may be `remote`. The threads get this one's GDAL settings."""
     settings, context = enclosing_settings(), copy_context()
 
     def run(item: T) -> R:
@@ -116,8 +116,7 @@ def in_threads(action: Callable[[T], R], items: Sequence[T]) -> list[R]:
             rasterio.env.setenv(**settings)
             return context.copy().run(action, item)
 
-    with ThreadPoolExecutor(_THREADS) as pool:
-        return list(pool.map(run, items))
+    return while_waiting(run, items, IN_FLIGHT if remote else 2)
 
 
 def web_client(parameters: dict[str, str] | None = None) -> "StacApiIO":
@@ -149,7 +148,7 @@ def download(path: str) -> bytes:
     if not is_web(url := path.removeprefix("/vsicurl/")):
         raise GeohmmError(f"cannot read {path}; give its https:// address, or download it")
     try:
-        response = web_client().session.get(url, timeout=_TIMEOUT)
+        response = web_client().session.get(signed(url), timeout=_TIMEOUT)
         response.raise_for_status()
     except RequestException as error:
         raise unreachable(url, error.response) from None

@@ -1,6 +1,8 @@
 """Describe and read one raster file, and find the files that a raster or a lazy array is read from."""
 
 import io
+import json
+import math
 import os
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -14,18 +16,22 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import xarray as xr
+from affine import Affine
 from dask.base import tokenize
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.errors import RasterBlockError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window as RasterioWindow
 
 from geohmm.compute.cache import DISK, cache
+from geohmm.compute.runner import fetched
 from geohmm.compute.store import StoredBytes
 from geohmm.errors import GeohmmError
-from geohmm.io.blocks import BlockKey, assemble
+from geohmm.io.blocks import SMALLEST_BLOCK, BlockKey, assemble
 from geohmm.io.raster.gdal import GdalFile, is_remote, is_virtual, local_path, stamp
 from geohmm.io.raster.grid import Grid
+from geohmm.io.raster.kept import kept
 from geohmm.io.raster.one_strip import OneStrip
 from geohmm.window import Window
 
@@ -73,9 +79,8 @@ class BandSource:
     ) -> np.ndarray:
         """Cut a window from whole stored blocks of this shape, each decoded once and kept on disk."""
         places = [BlockKey(block & self.grid.extent) for block in window.grid_windows(*shape)]
-        depth = len(indexes) * np.dtype(self.dtypes[indexes[0] - 1]).itemsize
         blocks = [
-            cache.get((key, *indexes, block), depth * block.size, DISK, partial(self.decode, indexes, block))
+            cache.get((key, *indexes, block), DISK, partial(self.decode, indexes, block))
             for block, *_ in places
         ]
         return assemble(places, blocks, window)
@@ -99,16 +104,29 @@ class Raster(BandSource):
     acquired: str  # the text of a tag that gives the date
     times: tuple[str, ...]  # from a NetCDF variable's time axis; none without one
     colours: tuple[ColorInterp, ...]  # what each band is tagged as, such as alpha or a palette
+    overview: int  # how much smaller its smallest overview is; 0 without any
     has_mask: bool  # an internal or a .msk mask
     is_result: bool  # geohmm wrote it
     subdatasets: tuple[str, ...]  # GDAL's names, which quote the path, in the file's order
     one_strip: OneStrip | None
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "Raster":
-        file = GdalFile.at(absolute(os.fspath(path)))
+    def open(cls, path: str | os.PathLike[str], edition: str = "") -> "Raster":
+        """Read a file's header. An asset of a catalogue does not change while its item has one `edition`."""
+        file = GdalFile.at(absolute(os.fspath(path)), alone=bool(edition))
         # A sidecar may have changed while the file did not, and an idle handle would not know.
-        return file.use(partial(_describe, file), shared=False)
+        describe = partial(file.use, partial(_describe, file), shared=False)
+        if not (file.cache and edition):
+            return describe()
+        header = json.loads(
+            kept(file.cache, (file.__dask_tokenize__(), edition), lambda: _as_json(describe()))
+        )
+        if not header:
+            return describe()
+        (shape, wkt, transform), version = header.pop("grid"), header.pop("file")
+        grid = Grid((*shape,), CRS.from_wkt(wkt), Affine(*transform))
+        header = {name: _tuples(value) for name, value in header.items()}
+        return cls(**header, name=str(file), file=replace(file, version=version), grid=grid)
 
     def __dask_tokenize__(self) -> object:
         return self.file.__dask_tokenize__()
@@ -116,6 +134,12 @@ class Raster(BandSource):
     def read(self, indexes: Sequence[int], window: Window, out: np.ndarray | None = None) -> np.ndarray:
         if MASK_BAND in indexes:
             return self.decode(indexes, window)
+        if self.file.cache:  # whole blocks, so that a later run finds them under any window
+            rows, cols = (math.ceil(SMALLEST_BLOCK / side) * side for side in self.block_shape)
+            places = [BlockKey(block & self.grid.extent) for block in window.grid_windows(rows, cols)]
+            return stack_into(
+                out, assemble(places, [self.decode(indexes, at.window) for at in places], window)
+            )
         if self.one_strip:
             return stack_into(out, self.one_strip.read(indexes, window))
         if self.is_slow and _WORTH_KEEPING[0] <= prod(self.block_shape) <= _WORTH_KEEPING[1]:
@@ -130,10 +154,44 @@ class Raster(BandSource):
 
         All pixels that GDAL reads of an input pass here, in the file's own resolution.
         """
-        part = RasterioWindow.from_slices(*window.slices)
-        if MASK_BAND in indexes:
-            return self.file.use(lambda dataset: dataset.read_masks([1], window=part))
-        return self.file.use(lambda dataset: dataset.read(indexes, window=part, out=out))
+        part, is_mask = RasterioWindow.from_slices(*window.slices), MASK_BAND in indexes
+        shape = (len(indexes), *window.shape) if out is None else out.shape
+
+        def read(dataset: DatasetReader) -> np.ndarray:
+            if is_mask:
+                return dataset.read_masks([1], window=part)
+            values = dataset.read(indexes, window=part, out=out)
+            if is_remote(self.file.path) and dataset.driver == "GTiff" and shape[1:] == window.shape:
+                blocks = (
+                    np.floor_divide(one[::2], self.block_shape)
+                    for one in window.grid_windows(*self.block_shape)
+                )
+                with suppress(RasterBlockError):  # a sparse block has no size
+                    fetched.add(sum(dataset.block_size(indexes[0], *at) for at in blocks))
+            return values
+
+        if not self.file.cache:
+            return self.file.use(read)
+        key = self.file.__dask_tokenize__(), *map(int, (*indexes, *window, *shape))
+        saved = kept(self.file.cache, key, lambda: _as_npy(self.file.use(read)))
+        return np.load(io.BytesIO(saved), allow_pickle=False)
+
+
+def _as_npy(values: np.ndarray) -> bytes:
+    np.save(buffer := io.BytesIO(), values, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _as_json(raster: Raster) -> bytes:
+    """Encode a header without its address; nothing for one that needs more than a CRS and a transform."""
+    grid = raster.grid
+    header = vars(raster) | {"grid": (grid.shape, grid.wkt, grid.transform[:6]), "file": raster.file.version}
+    del header["name"]
+    return json.dumps(header if grid.crs and raster.count and not grid.rpcs else None).encode()
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 class SquareRoots(Raster):
@@ -204,6 +262,7 @@ def _describe(file: GdalFile, dataset: DatasetReader) -> Raster:
         acquired=next((text for name, text in tags.items() if _DATE_TAGS.fullmatch(name)), ""),
         times=times,
         colours=dataset.colorinterp,
+        overview=max(dataset.overviews(1), default=0) if dataset.count and dataset.driver != "VRT" else 0,
         has_mask=[MaskFlags.per_dataset] in dataset.mask_flag_enums[:1],
         is_slow=dataset.driver not in _QUICK or any(map(is_virtual, dataset.files)),
         is_result="geohmm_run" in map(str.lower, tags),

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +22,8 @@ from rasterio.io import DatasetReader
 from rasterio.session import DummySession
 
 from geohmm.errors import GeohmmError, public
+from geohmm.io.raster.kept import cache_folder
+from geohmm.io.raster.signing import is_renewable, signed
 
 _DEFAULTS = {
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # or a truncated picture reads without an error
@@ -192,6 +195,7 @@ _REMOTE = re.compile(r"\b(https?|ftp|s3|gs|az)://|/vsi(curl|s3|gs|az|adls|oss|sw
 _PERMANENT = re.compile(r"HTTP response code.*: 40[0-4]|does not exist")
 
 
+@lru_cache(4096)
 def is_remote(path: str) -> bool:
     return _REMOTE.search(path) is not None
 
@@ -218,10 +222,10 @@ def local_path(path: str) -> Path | None:
 def stamp(path: str) -> tuple[int, int] | None:
     """Return the size and the time of change of a local file."""
     local = local_path(path)
-    if local is None or not local.exists():
-        return None
-    status = local.stat()
-    return status.st_size, status.st_mtime_ns
+    with suppress(OSError, ValueError):
+        if local and (status := local.stat()):
+            return status.st_size, status.st_mtime_ns
+    return None
 
 
 @dataclass(frozen=True)
@@ -232,17 +236,18 @@ class GdalFile:
     version: object  # changes when the contents do
     settings: GdalSettings = field(compare=False, repr=False)
     stays_open: bool = field(default=True, compare=False)
+    cache: str = field(default="", compare=False)  # the folder that keeps what is fetched of it
 
     @classmethod
-    def at(cls, path: str) -> "GdalFile":
+    def at(cls, path: str, *, alone: bool = False) -> "GdalFile":
         """Name a file or URL. The user's GDAL settings of this moment go with it.
 
         GDAL takes dozens of requests to look for a URL's sidecars, so for a scene's TIFF it may do so only if
-        there is a .msk file. A signed URL gives access to no other file.
+        there is a .msk file. A signed URL gives access to no other file, and a catalogue's asset is `alone`.
         """
         settings = GdalSettings.current()
-        file = cls(path, stamp(path), settings, keeps_handles.get())
-        if not is_remote(path) or "?" in path or _LISTING in settings.travelling:
+        file = cls(path, stamp(path), settings, keeps_handles.get(), cache_folder.get() * is_remote(path))
+        if alone or not is_remote(path) or "?" in path or _LISTING in settings.travelling:
             return file
         searching = replace(
             file, settings=replace(settings, travelling=settings.travelling | {_LISTING: "TRUE"})
@@ -265,7 +270,7 @@ class GdalFile:
 
         Unless `shared`, the file is opened anew and closed afterwards.
         """
-        options, waits = dict(_DEFAULTS), []
+        options, waits, address = dict(_DEFAULTS), [], ""
         if is_remote(self.path):
             options, waits = options | _REMOTE_DEFAULTS, list(_RETRY_WAITS)
         options |= self.settings.travelling | self.settings.machine_bound
@@ -273,7 +278,10 @@ class GdalFile:
             try:
                 with gdal_scope(), gdal_env(), ExitStack() as closing:
                     rasterio.env.setenv(**options)
-                    dataset = (shared and _take(self)) or rasterio.open(self.path, sharing=False)
+                    # A signature that has failed is renewed, which an idle dataset would not know of.
+                    if not (dataset := shared and not address and _take(self)):
+                        dataset = rasterio.open(address := signed(self.path, address), sharing=False)
+                    address = dataset.name
                     closing.callback(dataset.close)
                     result = action(dataset)
                     if shared:
@@ -283,7 +291,8 @@ class GdalFile:
             except Exception as error:
                 if not is_gdal_error(error):
                     raise
-                if not waits or _PERMANENT.search(str(error)):
+                may_renew = is_renewable(self.path) and len(waits) == len(_RETRY_WAITS)
+                if not waits or (_PERMANENT.search(str(error)) and not may_renew):
                     explanation = self._explain(error)
                     break
             time.sleep(waits.pop(0))

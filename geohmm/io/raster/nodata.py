@@ -30,9 +30,11 @@ def write_nodata(values: Iterable[np.ndarray], gaps: np.ndarray | np.bool_, noda
     """Write each band's nodata value into `values` (band, y, x) at `gaps` (y, x)."""
     if not gaps.any():
         return
-    keep = None
+    keep, everywhere = None, gaps.all()
     for band, value in zip(values, nodata, strict=True):
-        if value == 0 and band.dtype.kind != "f":  # as in Landsat and Sentinel; several times faster
+        if everywhere:
+            band.fill(value)
+        elif value == 0 and band.dtype.kind != "f":  # as in Landsat and Sentinel; several times faster
             if keep is None:
                 keep = (~gaps).astype(band.dtype)
             band *= keep

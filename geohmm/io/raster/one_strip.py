@@ -77,7 +77,7 @@ class OneStrip:
         @functools.cache
         def cut(strip: int) -> np.ndarray:
             keys = [(block, self.file, strip) for block in blocks]
-            futures = cache.request(keys, BLOCK_BYTES, DISK, partial(self._decode, strip, blocks))
+            futures = cache.request(keys, DISK, partial(self._decode, strip, blocks))
             return assemble(
                 [*map(BlockKey, blocks[near])], [future.result() for future in futures[near]], window
             )

@@ -59,7 +59,7 @@ _SIDECARS = (
 
 
 def find_granules(
-    input: Any, *, mosaic: bool, clouds: bool, aoi: Any, season: stac.Season | None
+    input: Any, *, mosaic: bool, clouds: bool, aoi: Any, season: stac.Season | None, wanted: Any = ()
 ) -> list[Granule]:
     """Return granules in the order given. Band files of one product make one, wherever they are listed."""
     inputs = input if isinstance(input, list | tuple) and not is_stac(input) else [input]
@@ -84,7 +84,9 @@ def find_granules(
             granules += products[item]
             products[item] = []
         elif is_stac(item):
-            granules += stac.granules_of_items(item, aoi=aoi, season=season, clouds=clouds)
+            granules += stac.granules_of_items(
+                item, aoi=aoi, season=season, clouds=clouds, wanted=wanted or ()
+            )
         elif not isinstance(item, str):
             raise GeohmmError(f"cannot open this {type(item).__name__}; pass paths, STAC items or arrays")
         elif acquisitions := of_metadata(item):

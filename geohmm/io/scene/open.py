@@ -21,9 +21,11 @@ import xarray as xr
 from dask.base import tokenize
 
 from geohmm.errors import GeohmmError
+from geohmm.files import PathLike
 from geohmm.io.raster.array import lazy_array, maker_of, read_windows, reader_of, registered
 from geohmm.io.raster.fetch import in_threads
 from geohmm.io.raster.file import is_zarr
+from geohmm.io.raster.kept import keeping_in
 from geohmm.io.raster.nodata import is_missing
 from geohmm.io.reader import Mapped, Pixels
 from geohmm.io.scene.bands import (
@@ -70,6 +72,7 @@ def open_scene(
     mosaic: bool = False,
     dates: Any = None,
     season: Any = None,
+    cache: PathLike | None = None,
 ) -> xr.DataArray:
     """Open imagery as a lazy DataArray (band, y, x) of physical values, with NaN for gaps.
 
@@ -98,6 +101,8 @@ def open_scene(
         A date for each image, in the order given, where names and metadata do not give them.
     season
         Keep only these days: "2024-03-01/2024-10-31", or a pair of dates. Both ends are included.
+    cache
+        A folder that keeps what is fetched from servers, so that a later run fetches only what is new.
 
     Returns
     -------
@@ -111,7 +116,15 @@ def open_scene(
     >>> scene.dims, scene["acquisition"].values.tolist()
     (('band', 'y', 'x'), [1, 1])
     """
-    options = {"bands": bands, "nodata": nodata, "mask": mask, "aoi": aoi, "dates": dates, "season": season}
+    options = {
+        "bands": bands,
+        "nodata": nodata,
+        "mask": mask,
+        "aoi": aoi,
+        "dates": dates,
+        "season": season,
+        "cache": cache,
+    }
     stored = open_stored(input, mosaic=mosaic, **options)
     reader = scene_reader_of(stored.data)
     is_lazy = reader and any(source.is_lazy for source in reader.sources)
@@ -209,6 +222,14 @@ def pixel_files(scene: xr.DataArray) -> list[str]:
 
 
 def read_input(
+    input: Any, *, cache: PathLike | None = None, **options: Any
+) -> tuple[xr.DataArray, Callable[[], pd.DataFrame]]:
+    """Return the stored scene, and a call that makes its band table."""
+    with keeping_in(cache):
+        return _read_input(input, **options)
+
+
+def _read_input(
     input: Any,
     *,
     compute: bool,
@@ -220,10 +241,7 @@ def read_input(
     dates: Any = None,
     season: Any = None,
 ) -> tuple[xr.DataArray, Callable[[], pd.DataFrame]]:
-    """Return the stored scene, and a call that makes its band table.
-
-    A user's Dask array is looked into only if we may `compute`.
-    """
+    """A user's Dask array is looked into only if we may `compute`."""
     wanted, dates, season = parse_bands(bands), parse_dates(dates), parse_season(season)
     is_list, clouds, reasons = isinstance(input, list | tuple), keeps_clouds(mask), Reasons()
     inputs = [_as_stored(item, compute) for item in (input if is_list else [input])]
@@ -234,7 +252,9 @@ def read_input(
         found, granules = [whole], within(granules, season)
     else:
         source, area = inputs if is_list else inputs[0], area_to_search(aoi)
-        granules = found = find_granules(source, mosaic=mosaic, clouds=clouds, aoi=area, season=season)
+        granules = found = find_granules(
+            source, mosaic=mosaic, clouds=clouds, aoi=area, season=season, wanted=wanted
+        )
     mosaic = mosaic or any(granule.tile for granule in granules)
     if len(inputs) == 1 and isinstance(inputs[0], xr.DataArray) and found[0].reopened and dates is None:
         steps = groupby(within(found, season), lambda granule: granule.step or 0)
@@ -259,7 +279,11 @@ def read_input(
         nodata is None or not math.isnan(nodata),
         [one for one in offered if one.number in needs],
     )
-    images = in_threads(lambda image: _needed(image, needs[image.number], nodata, guesses), images)
+    images = in_threads(
+        lambda image: _needed(image, needs[image.number], nodata, guesses),
+        images,
+        remote=any(one.is_remote for one in found),
+    )
     grid = grid_of([trimmed(one, needs[one.number]) for one in images], mosaic=mosaic)
     region, meanings, files = region_of(grid, aoi, mask)
     if guesses:

@@ -24,8 +24,9 @@ from geohmm.io.products.granule import Band
 from geohmm.io.raster.align import Alignment, describe
 from geohmm.io.raster.array import ArrayRaster, lazy_array, maker_of, registered
 from geohmm.io.raster.file import BandSource, stack_into
+from geohmm.io.raster.gdal import is_remote
 from geohmm.io.raster.grid import Grid
-from geohmm.io.raster.nodata import is_missing, write_nodata
+from geohmm.io.raster.nodata import is_missing, storables, write_nodata
 from geohmm.io.scene.bands import Feature, Image
 from geohmm.io.scene.fill import ENOUGH_BANDS
 from geohmm.window import Window
@@ -163,6 +164,10 @@ class SceneReader:
     def slow(self) -> bool:
         return any(source.is_slow for source in self.sources)
 
+    @property
+    def is_remote(self) -> bool:
+        return any(is_remote(source.name) for source in self.sources)
+
     @cached_property
     def _slots(self) -> dict[int, dict[str, int]]:
         """The place of each band in the scene, by image and variable."""
@@ -180,14 +185,28 @@ class SceneReader:
     def split(self, most: int) -> list["SceneReader"]:
         """Return readers of about `most` consecutive bands each, no two of which decode the same file."""
         slots: dict[str, list[int]] = defaultdict(list)
-        for name, image in {(row.band.opened.name, row.image) for row in self.rows}:
+        for name, image in {
+            (band.opened.name, row.image) for row in self.rows for band in (row.band, *dict(row.masks))
+        }:
             slots[name] += self._slots[image].values()
         joined = {slot for shared in slots.values() for slot in range(min(shared) + 1, max(shared) + 1)}
         starts = [0]
         for slot in range(len(self.features)):
             if slot - starts[-1] >= most and slot not in joined:
                 starts.append(slot)
-        return [self.take(range(*ends)) for ends in pairwise([*starts, len(self.features)])]
+        return [self.take(range(*ends))._narrowed() for ends in pairwise([*starts, len(self.features)])]
+
+    def _narrowed(self) -> "SceneReader":
+        """Keep whole numbers in their own type, where only another sensor has made the scene's floats."""
+        dtype = _common_type(self.rows)
+        is_plain = all(row.rescaling == (1, 0) and storables([row.nodata], dtype) for row in self.rows)
+        if (
+            self.dtype.kind == "f" != dtype.kind
+            and is_plain
+            and not any(one.formula for one in self.features)
+        ):
+            return replace(self, dtype=dtype)
+        return self
 
     def with_ground(self, values: Collection[float]) -> "SceneReader":
         """Return a reader that does not take these values for undeclared fill."""

@@ -122,9 +122,7 @@ def _cells(source: Any, name: object, base: str) -> pd.DataFrame:
         read = {text: one.date for text, one in zip(days.unique(), dates_in([*days.unique()]), strict=True)}
     refuse_first(days[days.map(read.get).isna()], name, "write it as in 2024-03-31, or none")
     # GDAL's name for a variable quotes its file, and is never relative.
-    paths = table["path"].map(
-        lambda at: at if '"' in at else readable(resolved(at.replace("\\", "/"), base), set())
-    )
+    paths = table["path"].map(lambda at: at if '"' in at else readable(resolved(at.replace("\\", "/"), base)))
     return table.assign(path=paths, date=table["date"].map(lambda day: read.get(day, day)))
 
 

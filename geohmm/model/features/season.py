@@ -1,9 +1,8 @@
 """The steps of a season: fill gaps onto the model's calendar, add indices, and project."""
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise, starmap
-from operator import eq
+from operator import ne
 from typing import Annotated, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 from geohmm.indices import INDICES, REFLECTANCE
 from geohmm.kernels import planes
 from geohmm.kernels.lanes import WIDTH
-from geohmm.kernels.season import NO_PLANE, PLANES_AT_ONCE, RUN, Plan, Room, fill, fill_and_project, observe
+from geohmm.kernels.season import NO_PLANE, RUN, TALLIES, Plan, Room, fill, fill_and_project, observe
 from geohmm.model.bands import SAME_DATE, Bands, Storage
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.features.step import Step
@@ -141,14 +140,14 @@ class GapFill(Step, tag="fill"):
             roots=np.pad(self.roots, indices),
             floors=np.pad(self.floor, indices).astype(np.float32),
             timed=~features.timeless[[slots[0] for slots in targets]],
-            follows=np.array([False, *starmap(eq, pairwise(timings))]),
+            alike=np.flatnonzero([True, *starmap(ne, pairwise(timings)), True]),
             first_source=np.cumsum([0, *map(len, sources)]),
             sources=np.concatenate(sources),
             source_days=days[np.concatenate(sources)].astype(np.float32),
             first_target=np.cumsum([0, *map(len, targets)]),
             targets=np.concatenate(targets),
             target_days=target_days[np.concatenate(targets)].astype(np.float32),
-            earlier=np.zeros(0, int),
+            later=np.zeros(0, int),
             seen=seen[np.concatenate(targets)],
             reach=(float(self.fading[0]), float(self.fading[1])),
             fades=self.usual is not None,
@@ -160,14 +159,11 @@ class GapFill(Step, tag="fill"):
 
 
 def _in_time(plan: Plan) -> Plan:
-    """Find how many of its variable's sources each target follows."""
-    sources, targets = (
-        np.split(plan.source_days, plan.first_source[1:-1]),
-        np.split(plan.target_days, plan.first_target[1:-1]),
-    )
-    return plan._replace(
-        earlier=np.concatenate([*map(partial(np.searchsorted, side="right"), sources, targets)])
-    )
+    """Find each source's place among its variable's targets."""
+    sources = np.split(plan.source_days, plan.first_source[1:-1])
+    targets = np.split(plan.target_days, plan.first_target[1:-1])
+    places = map(np.add, plan.first_target, map(np.searchsorted, targets, sources))
+    return plan._replace(later=np.concatenate([*places]))
 
 
 class Project(Step, tag="project"):
@@ -207,16 +203,21 @@ class Filler:
     features: Bands  # the variable and time of each feature
     dtype = np.dtype(np.float32)
 
-    def room(self) -> Room:
-        plan = self.plan
-        dates = np.diff([plan.first_source, plan.first_target]).max() + 1
-        shapes = [(len(plan.gain) + len(plan.pairs), RUN), *[(dates, WIDTH)] * 2, *[(dates, 2, WIDTH)] * 2]
-        return Room(
-            *(
-                planes.copy(np.zeros(shape, np.float32))
-                for shape in [*shapes, (len(self.features) + 1, WIDTH)]
-            )
+    def arguments(self, stored: np.ndarray) -> tuple[np.ndarray, Plan, Room]:
+        """Return what the kernels take first."""
+        plan, rows = self.plan, len(self.plan.gain) + len(self.plan.pairs)
+        dates = np.diff(plan.first_source).max() + 1
+        shapes = (
+            (rows, RUN),
+            (rows,),
+            (dates, RUN),
+            plan.targets.shape,
+            (rows + 1, WIDTH),
+            (len(TALLIES), RUN),
         )
+        room = Room._make([*(planes.copy(np.zeros(shape)) for shape in shapes), np.zeros(rows, np.uintp)])
+        nodata = plan.nodata.astype(np.promote_types(stored.dtype, np.float32))
+        return np.ascontiguousarray(stored).reshape(len(stored), -1), plan._replace(nodata=nodata), room
 
     def shifted(self, days: float) -> "Filler":
         """Return the filler for a season whose dates are this much later."""
@@ -227,16 +228,17 @@ class Filler:
 
     def spikes(self, stored: np.ndarray) -> np.ndarray:
         """Return where values (band, pixel), with NaN for gaps, are left out as spikes."""
-        room, kept = self.room(), []
+        (flat, plan, room), kept = self.arguments(stored), []
         for start in range(0, stored.shape[1], RUN):
-            observe(_flat(stored), start, self.plan, room)
+            observe(flat, start, plan, room)
             kept.append(np.isfinite(room.observed[: len(stored)]))
         return np.isfinite(stored) & ~np.hstack(kept)[:, : stored.shape[1]]
 
     def __call__(self, stored: np.ndarray) -> np.ndarray:
-        out = np.empty((len(self.features), *stored.shape[1:]), self.dtype)
-        fill(_flat(stored), self.plan, self.room(), _flat(out))
-        return out
+        out = np.zeros((stored[0].size, len(self.features) + 1), self.dtype)
+        out[:, : len(self.plan.usual)] = self.plan.usual
+        fill(*self.arguments(stored), out)
+        return out.T[:-1].reshape(len(self.features), *stored.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -253,16 +255,17 @@ class Projector:
         return Storage(QUANTUM * ones, 0 * ones, NO_PLANE * ones)
 
     def __call__(self, stored: np.ndarray) -> np.ndarray:
-        count = self.project.matrix.shape[1]
-        matrix = np.pad(self.project.matrix / QUANTUM, [(0, 0), (0, -count % PLANES_AT_ONCE)])
-        centre, matrix = self.project.centre.astype(np.float32), matrix.astype(np.float32, order="C")
-        out = np.empty((count, *stored.shape[1:]), self.dtype)
-        fill_and_project(_flat(stored), self.filler.plan, self.filler.room(), centre, matrix, _flat(out))
-        return out
-
-
-def _flat(values: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(values).reshape(len(values), -1)
+        plan, centre, count = self.filler.plan, self.project.centre, self.project.matrix.shape[1]
+        matrix = np.pad(self.project.matrix / QUANTUM, [(0, 1), (0, -count % WIDTH)])
+        # A missing feature is taken at its centre.
+        usual = np.pad(plan.usual, (0, len(centre) - len(plan.usual))) if plan.fades else centre
+        slopes, out = matrix[plan.targets], np.empty((count, stored[0].size), self.dtype)
+        terms = np.array([slopes, matrix[plan.seen] - usual[plan.targets, None] * slopes])
+        start = np.tile((usual - centre) @ matrix[:-1], (RUN, 1))
+        for first in range(0, count, WIDTH):
+            parts = (planes.copy(part[..., first : first + WIDTH]) for part in (terms, start))
+            fill_and_project(*self.filler.arguments(stored), *parts, out[first : first + WIDTH])
+        return out.reshape(count, *stored.shape[1:])
 
 
 PRINCIPAL_AXES = 12

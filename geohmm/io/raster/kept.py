@@ -1,0 +1,49 @@
+"""The folder of `--cache`, which keeps what was fetched for later runs.
+
+Each entry is one checksummed file that moves into place whole, so a killed run or a second one does no harm.
+Its name is a hash, and it holds no address.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import zstandard
+
+from geohmm.errors import GeohmmError
+from geohmm.files import PathLike
+from geohmm.version import __version__
+
+cache_folder = ContextVar("cache_folder", default="")
+
+
+@contextmanager
+def keeping_in(folder: PathLike | None) -> Iterator[None]:
+    """Have the remote files that are named inside keep what they fetch in this folder."""
+    token = cache_folder.set(str(Path(folder).expanduser().absolute()) if folder else "")
+    try:
+        yield
+    finally:
+        cache_folder.reset(token)
+
+
+def kept(folder: str, key: object, fetch: Callable[[], Any]) -> Any:
+    """Return the bytes that `fetch` gives, from the folder if an earlier call has left them there."""
+    name = sha256(repr((__version__, key)).encode()).hexdigest()
+    path = Path(folder, name[:2], name[2:40])
+    with suppress(OSError, zstandard.ZstdError):
+        return zstandard.decompress(path.read_bytes())
+    content, scratch = fetch(), path.with_name(f".{uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch.write_bytes(zstandard.ZstdCompressor(1, write_checksum=True).compress(content))
+        scratch.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            scratch.unlink()
+        raise GeohmmError(f"cannot keep files in {folder}: {error.strerror}; name another --cache") from None
+    return content

@@ -1,0 +1,117 @@
+"""A catalogue whose items fail, whose signatures expire, and whose files are kept for the next run."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from geohmm import GeohmmError, open_scene
+from geohmm.compute import runner
+from geohmm.io.raster import gdal, signing
+from tests.io.landscape import footprint, reflectance, sentinel_item, write_items
+from tests.io.stac_server import requests_to, serving
+
+DAYS = [f"2024-03-{day:02}" for day in range(1, 13)]
+IMAGES = np.array([reflectance(seed=seed) for seed in range(len(DAYS))])
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("catalogue")
+    write_items(
+        root / "farm/items.json", [sentinel_item(root / "farm", *at) for at in zip(DAYS, IMAGES, strict=True)]
+    )
+    return root
+
+
+@pytest.fixture(scope="module")
+def server(root):
+    with serving(root) as address:
+        yield address
+
+
+@pytest.fixture(autouse=True)
+def quick_and_direct(monkeypatch):
+    monkeypatch.setattr(gdal, "_RETRY_WAITS", (0, 0))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+def items_at(root, address, query=""):
+    items = json.loads((root / "farm/items.json").read_text())["features"]
+    for asset in (asset for item in items for asset in item["assets"].values()):
+        asset["href"] = f"{address}/farm/{asset['href']}{query}"
+    return items
+
+
+def assert_red(items, images, **options):
+    np.testing.assert_allclose(open_scene(items, bands="red", **options), images[:, 2], atol=2e-5)
+
+
+def test_an_item_with_a_dead_link_is_a_gap_unless_a_tenth_have_one(root, server, caplog):
+    items = items_at(root, f"{server}/files")
+    items[3]["assets"]["red"]["href"] += ".gone.tif"
+    assert_red(items, np.delete(IMAGES, 3, 0))
+    assert re.search(f"{items[3]['id']}.* is left out, as a gap", caplog.text)
+    items[5]["assets"]["scl"]["href"] += ".gone.tif"
+    with pytest.raises(GeohmmError, match="2 of 12 items failed"):
+        open_scene(items, bands="red")
+
+
+def test_an_item_that_lacks_a_band_is_a_gap(root, server, caplog):
+    items = items_at(root, f"{server}/files")
+    del items[3]["assets"]["nir"]
+    np.testing.assert_allclose(open_scene(items), np.concatenate(np.delete(IMAGES, 3, 0)), atol=2e-5)
+    assert re.search(f"{items[3]['id']}.* lacks nir", caplog.text)
+
+
+def test_assets_are_signed_again_when_their_signature_is_refused(root, server, monkeypatch):
+    planetary_computer = pytest.importorskip("planetary_computer", reason="install geohmm[stac]")
+    tokens = {}
+
+    def sign(href):
+        return f"{href}?se=9999&sig={tokens.setdefault('kept', (root / 'token').read_text())}"
+
+    monkeypatch.setattr(signing, "AZURE", re.compile(re.escape(f"{server}/signed")))
+    monkeypatch.setattr(planetary_computer, "sign", sign)
+    monkeypatch.setattr(planetary_computer.sas, "TOKEN_CACHE", tokens)
+    (root / "token").write_text("first")
+    scene = open_scene(items_at(root, f"{server}/signed")[:2], bands="red")
+    (root / "token").write_text("second")
+    gdal.close_files()
+    with gdal.gdal_env() as _, monkeypatch.context() as patch:
+        patch.setitem(gdal._REMOTE_DEFAULTS, "CPL_VSIL_CURL_NON_CACHED", "/vsi")
+        np.testing.assert_allclose(scene, IMAGES[:2, 2], atol=2e-5)
+    assert tokens == {"kept": "second"}
+
+
+def test_a_cache_fetches_only_the_new_date_and_holds_no_secret(root, server, tmp_path):
+    assert_red(items_at(root, f"{server}/files", "?sig=sesame")[:-1], IMAGES[:-1], cache=tmp_path)
+    requests_to(server)
+    assert_red(items_at(root, f"{server}/files", "?sig=renewed"), IMAGES, cache=tmp_path)
+    assert {re.search(r"2024\d{4}", request["path"])[0] for request in requests_to(server)} == {"20240312"}
+    zstandard = pytest.importorskip("zstandard")
+    entries = [zstandard.decompress(path.read_bytes()) for path in tmp_path.glob("*/*")]
+    assert entries and not any(b"sesame" in entry or b"127.0.0.1" in entry for entry in entries)
+
+
+def test_a_cache_survives_two_runs_at_once_and_entries_that_were_cut_short(root, server, tmp_path):
+    items = items_at(root, f"{server}/files")[:4]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: assert_red(items, IMAGES[:4], cache=tmp_path), range(2)))
+    for at, path in enumerate(sorted(tmp_path.glob("*/*"))):
+        path.write_bytes(path.read_bytes()[: at % 3 * 20])
+    assert_red(items, IMAGES[:4], cache=tmp_path)
+
+
+def test_a_search_is_narrowed_to_the_area_and_the_season(server):
+    requests_to(server)
+    before, area = runner.fetched.total, footprint().buffer(0.001).bounds
+    assert_red(
+        f"{server}/get/farm/search?collections=l2a", IMAGES[2:5], aoi=area, season=f"{DAYS[2]}/{DAYS[4]}"
+    )
+    query = requests_to(server)[0]["query"]
+    assert query["datetime"] == "2024-03-03T00:00:00Z/2024-03-05T23:59:59Z"
+    assert tuple(map(float, query["bbox"].split(","))) == area
+    assert runner.fetched.total - before >= IMAGES[2:5, 2].size  # what the progress bar shows
