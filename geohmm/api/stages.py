@@ -15,7 +15,7 @@ from msgspec.structs import asdict
 
 from geohmm.api.result import Result
 from geohmm.api.settings import Settings
-from geohmm.compute.cluster import check_workers, compute_on
+from geohmm.compute.cluster import check_workers, compute_on, free_promptly
 from geohmm.compute.runner import on_the_client
 from geohmm.engine.run import label_scene, make_loop
 from geohmm.engine.scene import Scene, bands_of
@@ -88,6 +88,8 @@ def computing(arrays: Sequence[xr.DataArray], settings: Settings) -> Iterator[li
     with compute_on(running.threads, running.workers, running.scheduler):
         for scene, array in zip(scenes, arrays, strict=True):
             check_workers(scene.pixels.probe(), pixel_files(array))
+            if getattr(scene.pixels.reader, "is_remote", False):
+                free_promptly()
         yield scenes
 
 

@@ -59,13 +59,22 @@ def tuned(*, worker: bool = False) -> Iterator[None]:
 
 def _suspend_trimming() -> None:
     """Dask's nanny fixes glibc's thresholds through the environment, which would cost a third of a pass."""
-    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if trim.isdigit() and platform.libc_ver()[0] == "glibc":
+    if (trim := os.environ.get("MALLOC_TRIM_THRESHOLD_", "")).isdigit():
+        _keep_freed(LARGE, 2 * LARGE)
+        _undo.callback(_keep_freed, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)), int(trim))
+
+
+def free_promptly() -> None:
+    """Give freed blocks back to the system in this run, as each fetching thread would keep its own."""
+    _keep_freed(LARGE // 32, LARGE // 8)
+    _undo.callback(_keep_freed, LARGE, 2 * LARGE)
+
+
+def _keep_freed(largest: int, total: int) -> None:
+    if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, LARGE)
-        mallopt(_M_TRIM_THRESHOLD, 2 * LARGE)
-        _undo.callback(mallopt, _M_MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)))
-        _undo.callback(mallopt, _M_TRIM_THRESHOLD, int(trim))
+        mallopt(_M_MMAP_THRESHOLD, largest)
+        mallopt(_M_TRIM_THRESHOLD, total)
 
 
 log = logging.getLogger("geohmm")

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import zstandard
 
 from geohmm import GeohmmError, open_scene
 from geohmm.compute import runner
 from geohmm.io.raster import gdal, signing
-from tests.io.landscape import footprint, reflectance, sentinel_item, write_items
+from tests.io.landscape import reflectance, sentinel_item, write_items
 from tests.io.stac_server import requests_to, serving
 
 DAYS = [f"2024-03-{day:02}" for day in range(1, 13)]
@@ -45,25 +46,28 @@ def items_at(root, address, query=""):
     return items
 
 
-def assert_red(items, images, **options):
-    np.testing.assert_allclose(open_scene(items, bands="red", **options), images[:, 2], atol=2e-5)
+def assert_read(items, images, **options):
+    np.testing.assert_allclose(
+        open_scene(items, bands="red,nir", **options), np.concatenate(images[:, 2:4]), atol=2e-5
+    )
 
 
 def test_an_item_with_a_dead_link_is_a_gap_unless_a_tenth_have_one(root, server, caplog):
     items = items_at(root, f"{server}/files")
-    items[3]["assets"]["red"]["href"] += ".gone.tif"
-    assert_red(items, np.delete(IMAGES, 3, 0))
+    items[3]["assets"]["red"]["href"] = f"{server}/files/gone/B04.tif"
+    assert_read(items, np.delete(IMAGES, 3, 0))
     assert re.search(f"{items[3]['id']}.* is left out, as a gap", caplog.text)
-    items[5]["assets"]["scl"]["href"] += ".gone.tif"
+    items[5]["assets"]["scl"]["href"] = f"{server}/files/gone/SCL.tif"
     with pytest.raises(GeohmmError, match="2 of 12 items failed"):
         open_scene(items, bands="red")
 
 
-def test_an_item_that_lacks_a_band_is_a_gap(root, server, caplog):
+@pytest.mark.parametrize("asset", ["nir", "scl"])
+def test_an_item_that_lacks_a_band_or_its_mask_is_a_gap(root, server, caplog, asset):
     items = items_at(root, f"{server}/files")
-    del items[3]["assets"]["nir"]
+    del items[3]["assets"][asset]
     np.testing.assert_allclose(open_scene(items), np.concatenate(np.delete(IMAGES, 3, 0)), atol=2e-5)
-    assert re.search(f"{items[3]['id']}.* lacks nir", caplog.text)
+    assert re.search(f"{items[3]['id']}.* lacks {asset}", caplog.text, re.IGNORECASE)
 
 
 def test_assets_are_signed_again_when_their_signature_is_refused(root, server, monkeypatch):
@@ -87,11 +91,10 @@ def test_assets_are_signed_again_when_their_signature_is_refused(root, server, m
 
 
 def test_a_cache_fetches_only_the_new_date_and_holds_no_secret(root, server, tmp_path):
-    assert_red(items_at(root, f"{server}/files", "?sig=sesame")[:-1], IMAGES[:-1], cache=tmp_path)
+    assert_read(items_at(root, f"{server}/files", "?sig=sesame")[:-1], IMAGES[:-1], cache=tmp_path)
     requests_to(server)
-    assert_red(items_at(root, f"{server}/files", "?sig=renewed"), IMAGES, cache=tmp_path)
+    assert_read(items_at(root, f"{server}/files", "?sig=renewed"), IMAGES, cache=tmp_path)
     assert {re.search(r"2024\d{4}", request["path"])[0] for request in requests_to(server)} == {"20240312"}
-    zstandard = pytest.importorskip("zstandard")
     entries = [zstandard.decompress(path.read_bytes()) for path in tmp_path.glob("*/*")]
     assert entries and not any(b"sesame" in entry or b"127.0.0.1" in entry for entry in entries)
 
@@ -99,16 +102,15 @@ def test_a_cache_fetches_only_the_new_date_and_holds_no_secret(root, server, tmp
 def test_a_cache_survives_two_runs_at_once_and_entries_that_were_cut_short(root, server, tmp_path):
     items = items_at(root, f"{server}/files")[:4]
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda _: assert_red(items, IMAGES[:4], cache=tmp_path), range(2)))
+        list(pool.map(lambda _: assert_read(items, IMAGES[:4], cache=tmp_path), range(2)))
     for at, path in enumerate(sorted(tmp_path.glob("*/*"))):
         path.write_bytes(path.read_bytes()[: at % 3 * 20])
-    assert_red(items, IMAGES[:4], cache=tmp_path)
+    assert_read(items, IMAGES[:4], cache=tmp_path)
 
 
 def test_a_search_is_narrowed_to_the_area_and_the_season(server):
     requests_to(server)
-    before, area = runner.fetched.total, footprint().buffer(0.001).bounds
-    assert_red(
+    assert_read(
         f"{server}/get/farm/search?collections=l2a", IMAGES[2:5], aoi=area, season=f"{DAYS[2]}/{DAYS[4]}"
     )
     query = requests_to(server)[0]["query"]

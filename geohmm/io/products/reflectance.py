@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import cache, partial
+from heapq import nsmallest
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
@@ -244,7 +246,12 @@ def _with_true_offsets(dates: list[Granule], product: Product) -> list[Granule]:
     for date in dates:
         offset = _known(date)[0].offset
         batches[(date.batch, offset) if date.batch and not math.isnan(offset) else date].append(date)
-    few = [date for batch in batches.values() for date in batch[:: math.ceil(len(batch) / _DATES_SAMPLED)]]
+    # Going by a hash, one more date seldom changes the choice, so --cache still has their pixels.
+    few = [
+        date
+        for batch in batches.values()
+        for date in nsmallest(_DATES_SAMPLED, batch, lambda one: crc32(str(one.date).encode()))
+    ]
     found = dict(zip(few, check(few), strict=True))
     doubted = [
         batch

@@ -300,17 +300,15 @@ def _replaces(item: Item, other: Item) -> bool:
 
 
 def _complete(granules: list[Granule]) -> list[Granule]:
-    """Leave out the items that lack bands which most items of their collection have."""
-    kinds = Counter((one.batch.split()[0], frozenset(one.variables)) for one in granules)
+    """Leave out the items that lack bands or masks which most items of their collection have."""
+    has = {one: frozenset([*one.variables, *(mask.name for mask in one.masks)]) for one in granules}
+    kinds = Counter((one.batch.split()[0], has[one]) for one in granules)
     usual = {collection: names for (collection, names), _ in reversed(kinds.most_common())}
-    lacking = {
-        one: usual[one.batch.split()[0]] - set(one.variables)
-        for one in granules
-        if set(one.variables) < usual[one.batch.split()[0]]
-    }
-    for one, names in lacking.items():
-        log.warning("Item %s is left out, as a gap: it lacks %s.", one.name, ", ".join(sorted(names)))
-    return [one for one in granules if one not in lacking]
+    for one in granules:
+        if has[one] < (names := usual[one.batch.split()[0]]):
+            lacking = ", ".join(sorted(names - has.pop(one)))
+            log.warning("Item %s is left out, as a gap: it lacks %s.", one.name, lacking)
+    return list(has)
 
 
 def _downloaded(item: Item, base: str) -> Acquisition | None:

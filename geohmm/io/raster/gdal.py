@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from math import prod
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,7 +35,7 @@ _DEFAULTS = {
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # leave nothing beside a .tar.gz
 }
 _REMOTE_DEFAULTS = {
-    "CPL_VSIL_CURL_CACHE_SIZE": str(128 * 2**20),  # holds what GDAL reads ahead in each file of a season
+    "CPL_VSIL_CURL_CACHE_SIZE": str(48 * 2**20),  # holds what GDAL reads ahead in each file of a season
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
     "GDAL_HTTP_MAX_RETRY": "6",
     "GDAL_HTTP_RETRY_DELAY": "0.2",
@@ -97,6 +98,7 @@ class GdalSettings:
 _CACHE_BYTES = 32 * 2**20  # GDAL's default is 5% of the machine's memory, in every process
 # A season's files are read in turn for each window, so a smaller pool than the season would never hit.
 _IDLE_HANDLES = min(os.sysconf("SC_OPEN_MAX") // 2, 2048) if hasattr(os, "sysconf") else 2048
+_LARGE_BLOCK, _HEAVY_HANDLES = 2**20, 16
 
 keeps_handles = ContextVar("keeps_handles", default=True)
 
@@ -305,9 +307,11 @@ class GdalFile:
 
         Unless it `stays_open`, it closes with `gdal_scope`.
         """
+        # An open TIFF holds on to its last block, and a large one takes far longer to decode than to open.
+        is_heavy = dataset.driver == "GTiff" and prod(dataset.block_shapes[0]) >= _LARGE_BLOCK
         with _lock:
             _idle[dataset] = self
-            close_files(keep=_IDLE_HANDLES)
+            close_files(keep=_HEAVY_HANDLES if is_heavy else _IDLE_HANDLES)
         if not self.stays_open:
             _undo.callback(_close, self)
 
