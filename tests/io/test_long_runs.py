@@ -11,7 +11,7 @@ import zstandard
 from geohmm import GeohmmError, open_scene
 from geohmm.compute import runner
 from geohmm.io.raster import gdal, signing
-from tests.io.landscape import reflectance, sentinel_item, write_items
+from tests.io.landscape import footprint, reflectance, sentinel_item, write_items
 from tests.io.stac_server import requests_to, serving
 
 DAYS = [f"2024-03-{day:02}" for day in range(1, 13)]
@@ -48,7 +48,7 @@ def items_at(root, address, query=""):
 
 def assert_read(items, images, **options):
     np.testing.assert_allclose(
-        open_scene(items, bands="red,nir", **options), np.concatenate(images[:, 2:4]), atol=2e-5
+        open_scene(items, bands="red,nir", **options), np.concatenate([images[:, 2], images[:, 3]]), atol=2e-5
     )
 
 
@@ -109,6 +109,7 @@ def test_a_cache_survives_two_runs_at_once_and_entries_that_were_cut_short(root,
 
 
 def test_a_search_is_narrowed_to_the_area_and_the_season(server):
+    before, area = runner.fetched.total, footprint().buffer(0.001).bounds
     requests_to(server)
     assert_read(
         f"{server}/get/farm/search?collections=l2a", IMAGES[2:5], aoi=area, season=f"{DAYS[2]}/{DAYS[4]}"
