@@ -40,20 +40,24 @@ __all__ = [
     "areas",
     "assess",
     "change",
+    "composite",
     "demo",
     "extract",
+    "fields",
     "fit",
     "info",
     "load_model",
     "open_map",
     "open_scene",
     "parcels",
+    "phenology",
     "polygonize",
     "qgis_plugin",
     "recode",
     "report",
     "sample",
     "segment",
+    "series",
     "sieve",
     "to_raster",
     "years",
@@ -135,6 +139,7 @@ def segment(
     update: Literal["soft", "hard", "none"] | None = "soft",
     reject: float | None = None,
     reject_unknown: bool | None = False,
+    parcels: _Vector | None = None,
     min_area: float | None = None,
     confidence: _Path | None = None,
     probabilities: _Path | None = None,
@@ -245,6 +250,8 @@ def segment(
         Mark pixels with less confidence as rejected.
     reject_unknown
         Mark ground that resembles no class as rejected.
+    parcels
+        Give each of these polygons one class: a register, or `fields`.
     min_area
         Merge smaller patches into their neighbours.
     confidence
@@ -252,7 +259,7 @@ def segment(
     probabilities
         Also write every class's probability.
     review
-        Also write suspect labels, and places to label next: a .gpkg.
+        Also write suspect labels and places to label next: a .gpkg, and a page of curves.
     save_model
         Also write the model: a .json.
     co
@@ -439,6 +446,7 @@ def extract(
     train: _Layer | DataFrame | Sequence[_Layer | DataFrame] | None = None,
     field: str | None = None,
     legend: _Table | Mapping[int, str] | Legend | None = None,
+    seed: int | None = 0,
     bands: str | int | Sequence[str | int] | None = None,
     nodata: float | None = None,
     mask: _Layer
@@ -451,7 +459,6 @@ def extract(
     season: str | Sequence[_Date | None] | None = None,
     cache: _Path | None = None,
     mosaic: bool | None = False,
-    seed: int | None = 0,
     threads: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -486,6 +493,8 @@ def extract(
         The attribute of --train that holds the class.
     legend
         Names and colours of the classes.
+    seed
+        Of every random choice.
     bands
         Bands or indices, by name or number: red,nir,ndvi or 1-5,7.
     nodata
@@ -502,8 +511,306 @@ def extract(
         Keep what is fetched here, for the next run.
     mosaic
         Join scenes side by side; do not stack them as dates.
-    seed
-        Of every random choice.
+    threads
+        Threads, for each worker if there are any.  [default: all cores]
+    workers
+        Run in this many local processes.
+    scheduler
+        Run on a Dask cluster.
+    overwrite
+        Replace outputs that exist.
+    """
+
+def fields(
+    input: _Scene | Sequence[_Scene],
+    output: _Path | None = None,
+    *,
+    min_area: float | None = None,
+    chunks: int | None = None,
+    bands: str | int | Sequence[str | int] | None = None,
+    nodata: float | None = None,
+    mask: _Layer
+    | Sequence[_Layer]
+    | Literal[False]
+    | Sequence[_Layer | Sequence[_Layer] | Literal[False]]
+    | None = None,
+    aoi: _Layer | Sequence[float] | ndarray | None = None,
+    dates: _Date | Iterable[_Date] | None = None,
+    season: str | Sequence[_Date | None] | None = None,
+    cache: _Path | None = None,
+    mosaic: bool | None = False,
+    threads: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    overwrite: bool | None = False,
+) -> GeoDataFrame:
+    """Find the boundaries of fields in a season or a scene, without labels.
+
+    Parameters
+    ----------
+    input
+        Anything that `open_scene` takes.
+    output
+        A .gpkg, .parquet, .shp or .geojson to write them to.
+
+    Returns
+    -------
+    GeoDataFrame
+        Polygons that cover all ground with data and do not overlap, with their `field` number, `pixels` and
+        `hectares`. Give them to `segment` as `parcels`.
+
+    Examples
+    --------
+    >>> list(geohmm.fields("scene.tif").columns)
+    ['field', 'pixels', 'hectares', 'geometry']
+
+    Other Parameters
+    ----------------
+    min_area
+        Merge smaller fields into others.  [default: 20 pixels]
+    chunks
+        The side of a task's window.  [default: 1024]
+    bands
+        Bands or indices, by name or number: red,nir,ndvi or 1-5,7.
+    nodata
+        A stored value that marks gaps.
+    mask
+        Leave out polygons, or pixels with these values or not 0; 'none' keeps clouds. Repeatable.
+    aoi
+        Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
+    dates
+        The inputs' dates, where names and metadata lack them.
+    season
+        Use only these dates: 2024-03-01/2024-10-31.
+    cache
+        Keep what is fetched here, for the next run.
+    mosaic
+        Join scenes side by side; do not stack them as dates.
+    threads
+        Threads, for each worker if there are any.  [default: all cores]
+    workers
+        Run in this many local processes.
+    scheduler
+        Run on a Dask cluster.
+    overwrite
+        Replace outputs that exist.
+    """
+
+def series(
+    input: _Scene | Sequence[_Scene],
+    parcels: _Vector,
+    output: _Path | None = None,
+    *,
+    bands: str | int | Sequence[str | int] | None = None,
+    nodata: float | None = None,
+    mask: _Layer
+    | Sequence[_Layer]
+    | Literal[False]
+    | Sequence[_Layer | Sequence[_Layer] | Literal[False]]
+    | None = None,
+    aoi: _Layer | Sequence[float] | ndarray | None = None,
+    dates: _Date | Iterable[_Date] | None = None,
+    season: str | Sequence[_Date | None] | None = None,
+    cache: _Path | None = None,
+    mosaic: bool | None = False,
+    threads: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    overwrite: bool | None = False,
+) -> DataFrame:
+    """Return what was observed in each parcel or at each point, date by date.
+
+    Parameters
+    ----------
+    input
+        Anything that `open_scene` takes.
+    parcels
+        Polygons or points in any CRS: a vector file or a GeoDataFrame.
+    output
+        A .parquet, .csv, .xlsx or .json to write the table to.
+
+    Returns
+    -------
+    DataFrame
+        A row for each feature and each date on which some of it is clear: the `feature`'s number and its own
+        attributes, the `date`, the mean of each variable over the clear pixels, and their share as `clear`.
+
+    Examples
+    --------
+    >>> list(geohmm.series("scene.tif", "fields.gpkg", bands="ndvi").columns[-3:])
+    ['date', 'ndvi', 'clear']
+
+    Other Parameters
+    ----------------
+    bands
+        Bands or indices, by name or number: red,nir,ndvi or 1-5,7.
+    nodata
+        A stored value that marks gaps.
+    mask
+        Leave out polygons, or pixels with these values or not 0; 'none' keeps clouds. Repeatable.
+    aoi
+        Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
+    dates
+        The inputs' dates, where names and metadata lack them.
+    season
+        Use only these dates: 2024-03-01/2024-10-31.
+    cache
+        Keep what is fetched here, for the next run.
+    mosaic
+        Join scenes side by side; do not stack them as dates.
+    threads
+        Threads, for each worker if there are any.  [default: all cores]
+    workers
+        Run in this many local processes.
+    scheduler
+        Run on a Dask cluster.
+    overwrite
+        Replace outputs that exist.
+    """
+
+def phenology(
+    input: _Scene | Sequence[_Scene],
+    output: _Path | None = None,
+    *,
+    parcels: _Vector | None = None,
+    bands: str | int | Sequence[str | int] | None = None,
+    nodata: float | None = None,
+    mask: _Layer
+    | Sequence[_Layer]
+    | Literal[False]
+    | Sequence[_Layer | Sequence[_Layer] | Literal[False]]
+    | None = None,
+    aoi: _Layer | Sequence[float] | ndarray | None = None,
+    dates: _Date | Iterable[_Date] | None = None,
+    season: str | Sequence[_Date | None] | None = None,
+    cache: _Path | None = None,
+    mosaic: bool | None = False,
+    threads: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    overwrite: bool | None = False,
+) -> DataFrame | DataArray:
+    """Find when the main cycle of growth starts, peaks and ends, and count the cycles.
+
+    A cycle starts when NDVI has risen halfway to its peak, and ends when it has fallen halfway back. With
+    `bands`, another index takes its place.
+
+    Parameters
+    ----------
+    input
+        Anything that `open_scene` takes, with four dates or more.
+    output
+        A .tif or .zarr; with `parcels` a layer, or a table without their shapes.
+
+    Returns
+    -------
+    DataArray or GeoDataFrame
+        `start`, `peak`, `end`, `peak_value` and `cycles`. They are the bands of a lazy raster, whose days
+        count from 1 January of the first date's year, or with `parcels` their columns, with ISO dates. A
+        start or an end that lies outside the dates is blank.
+
+    Examples
+    --------
+    >>> dates = ["2024-03-01", "2024-05-01", "2024-07-01", "2024-09-01"]
+    >>> curve = np.array([0.2, 0.8, 0.8, 0.2])[:, None, None] * np.ones((8, 8))
+    >>> geohmm.phenology(curve, dates=dates).sel(band="cycles").max().compute().item()
+    1.0
+
+    Other Parameters
+    ----------------
+    parcels
+        Polygons or points.
+    bands
+        Bands or indices, by name or number: red,nir,ndvi or 1-5,7.
+    nodata
+        A stored value that marks gaps.
+    mask
+        Leave out polygons, or pixels with these values or not 0; 'none' keeps clouds. Repeatable.
+    aoi
+        Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
+    dates
+        The inputs' dates, where names and metadata lack them.
+    season
+        Use only these dates: 2024-03-01/2024-10-31.
+    cache
+        Keep what is fetched here, for the next run.
+    mosaic
+        Join scenes side by side; do not stack them as dates.
+    threads
+        Threads, for each worker if there are any.  [default: all cores]
+    workers
+        Run in this many local processes.
+    scheduler
+        Run on a Dask cluster.
+    overwrite
+        Replace outputs that exist.
+    """
+
+def composite(
+    input: _Scene | Sequence[_Scene],
+    output: _Path | None = None,
+    *,
+    every: int | None = None,
+    co: str | Mapping[str, object] | Sequence[str | Mapping[str, object]] | None = None,
+    bands: str | int | Sequence[str | int] | None = None,
+    nodata: float | None = None,
+    mask: _Layer
+    | Sequence[_Layer]
+    | Literal[False]
+    | Sequence[_Layer | Sequence[_Layer] | Literal[False]]
+    | None = None,
+    aoi: _Layer | Sequence[float] | ndarray | None = None,
+    dates: _Date | Iterable[_Date] | None = None,
+    season: str | Sequence[_Date | None] | None = None,
+    cache: _Path | None = None,
+    mosaic: bool | None = False,
+    threads: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    overwrite: bool | None = False,
+) -> DataArray:
+    """Make cloud-free images: the median of the clear dates, for the season or for every so many days.
+
+    Parameters
+    ----------
+    input
+        Anything that `open_scene` takes.
+    output
+        A .tif or .zarr to write the images to.
+
+    Returns
+    -------
+    DataArray
+        Lazy physical values (band, y, x). With `every`, each band is named after its variable and its
+        period's first day, and a period without a clear date is interpolated from those beside it.
+
+    Examples
+    --------
+    >>> geohmm.composite("scene.tif", bands="red,nir")["band"].values.tolist()
+    ['red', 'nir']
+
+    Other Parameters
+    ----------------
+    every
+        Make an image for each period of this length.
+    co
+        A creation option of GDAL's COG driver; may be repeated.
+    bands
+        Bands or indices, by name or number: red,nir,ndvi or 1-5,7.
+    nodata
+        A stored value that marks gaps.
+    mask
+        Leave out polygons, or pixels with these values or not 0; 'none' keeps clouds. Repeatable.
+    aoi
+        Map only these polygons, a raster's pixels as for --mask, or west,south,east,north.
+    dates
+        The inputs' dates, where names and metadata lack them.
+    season
+        Use only these dates: 2024-03-01/2024-10-31.
+    cache
+        Keep what is fetched here, for the next run.
+    mosaic
+        Join scenes side by side; do not stack them as dates.
     threads
         Threads, for each worker if there are any.  [default: all cores]
     workers

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from geohmm.options import (
     METHODS,
     Classes,
+    Count,
     Fitting,
     InputOptions,
     Method,
@@ -126,6 +127,8 @@ MATCH = Option(
     needs=("reference",),
 )
 CO, OVERWRITE = SEGMENT["co"], SEGMENT["overwrite"]
+PARCELS = Option("FILE", "Polygons or points.", reads="vector")
+READING = _from_segment(*SECTIONS["Input"], "threads", "workers", "scheduler", "overwrite")
 ABOUT_THE_IMAGE: dict[str, Any] = {
     name: replace(option, needs=("image",)) for name, option in SECTIONS["Input"].items() if name != "nodata"
 }
@@ -186,9 +189,68 @@ COMMANDS = {
         train=replace(
             SEGMENT["train"], help="Labelled polygons or points, or a label raster; may be repeated."
         ),
-        **_from_segment(
-            "field", "legend", *SECTIONS["Input"], "seed", "threads", "workers", "scheduler", "overwrite"
-        ),
+        **_from_segment("field", "legend", "seed"),
+        **READING,
+    ),
+    "fields": Command(
+        "geohmm.api.fields",
+        """Find the boundaries of fields, without labels.
+
+        \b
+        Example:
+          geohmm fields 2024/*.tif -o fields.gpkg
+          geohmm segment 2024/*.tif --train survey.gpkg --parcels fields.gpkg -o crops.tif
+        """,
+        spelt_out=True,
+        input=INPUT,
+        output=_output("The polygons: .gpkg, .parquet, .shp or .geojson.", "vector"),
+        min_area=replace(SEGMENT["min_area"], help="Merge smaller fields into others.  [default: 20 pixels]"),
+        **_from_segment("chunks"),
+        **READING,
+    ),
+    "series": Command(
+        "geohmm.api.curves",
+        """Write what was observed in each parcel or at each point, date by date.
+
+        \b
+        Example:
+          geohmm series 2024/*.tif --parcels register.gpkg --bands ndvi -o series.csv
+        """,
+        spelt_out=True,
+        input=INPUT,
+        parcels=replace(PARCELS, required=True),
+        output=_output("The table: .parquet, .csv, .xlsx or .json.", "table"),
+        **READING,
+    ),
+    "phenology": Command(
+        "geohmm.api.curves",
+        """Find when growth starts, peaks and ends, and count its cycles.
+
+        \b
+        Examples:
+          geohmm phenology 2024/*.tif -o phenology.tif
+          geohmm phenology 2024/*.tif --parcels register.gpkg -o phenology.gpkg
+        """,
+        spelt_out=True,
+        input=INPUT,
+        output=_output("A .tif or .zarr; with --parcels a layer such as .gpkg, or .csv, .xlsx or .json."),
+        parcels=PARCELS,
+        **READING,
+    ),
+    "composite": Command(
+        "geohmm.api.curves",
+        """Make cloud-free images, for the season or for every so many days.
+
+        \b
+        Example:
+          geohmm composite 2024/*.tif --every 30 -o monthly.tif
+        """,
+        spelt_out=True,
+        input=INPUT,
+        output=_output("The images: a .tif or .zarr.", "raster"),
+        every=Option("DAYS", "Make an image for each period of this length.", Count),
+        co=CO,
+        **READING,
     ),
     "info": Command(
         "geohmm.io.scene.info",
@@ -224,7 +286,9 @@ COMMANDS = {
         field=replace(FIELD, remedy="add that, or use --zone-field"),
         nodata=NODATA,
         output=_output(
-            "The table as .csv or .json, or the zones with their areas as .gpkg.", "table", required=False
+            "The table as .csv, .xlsx or .json, or the zones with their areas as .gpkg.",
+            "table",
+            required=False,
         ),
         overwrite=OVERWRITE,
     ),
@@ -260,7 +324,7 @@ COMMANDS = {
           geohmm sample map.tif --target-se 0.01 -o points.gpkg
         """,
         labels=MAP,
-        output=_output("The points: .gpkg, .shp, .geojson, .parquet or .csv.", "vector"),
+        output=_output("The points: .gpkg, .shp, .geojson, .parquet, .csv or .xlsx.", "vector"),
         n=Option("N", "Points in all.  [default: 500]", int),
         zones=_zones("Polygons, such as districts: sample only these, nodata too; small ones get more."),
         zone_field=ZONE_FIELD,
@@ -287,7 +351,7 @@ COMMANDS = {
         parcels=Option("FILE", "The parcels' polygons.", reads="vector", required=True),
         declared=Option("FIELD", "The declared crop: adds `agrees`.", field_of="parcels"),
         nodata=NODATA,
-        output=_output("The parcels: .gpkg, .shp, .geojson, .parquet, .csv or .json.", "vector"),
+        output=_output("The parcels: .gpkg, .shp, .geojson, .parquet, .csv, .xlsx or .json.", "vector"),
         overwrite=OVERWRITE,
     ),
     "change": Command(
@@ -304,7 +368,7 @@ COMMANDS = {
         zones=_zones("Polygons, such as districts, to give a table for each."),
         zone_field=ZONE_FIELD,
         nodata=NODATA,
-        output=_output("The table: .csv or .json.", "table", required=False),
+        output=_output("The table: .csv, .xlsx or .json.", "table", required=False),
         map=_output("A change map, for `sample` and `areas`: .tif or .zarr.", "raster", required=False),
         co=replace(CO, needs=("map",)),
         overwrite=OVERWRITE,

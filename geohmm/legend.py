@@ -156,11 +156,13 @@ class MapLegend:
     rejected: int | None = None
 
     @classmethod
-    def of(cls, legend: Legend, rejected: int | None = None) -> "MapLegend":
-        """Describe a map that has these classes."""
+    def of(
+        cls, legend: Legend, rejected: int | None = None, others: dict[int, str] | None = None
+    ) -> "MapLegend":
+        """Describe a map that has these classes. `others` are a register's further codes for them."""
         values = tuple(map(int, legend.values))
         names, colours = (dict(zip(values, part, strict=True)) for part in (legend.names, legend.colours))
-        return cls(names, colours, values, rejected)
+        return cls((others or {}) | names, colours, values, rejected)
 
     @classmethod
     def from_attrs(cls, attrs: dict) -> "MapLegend":

@@ -335,6 +335,9 @@ class OutputOptions(Struct, frozen=True):
     reject_unknown: Annotated[
         bool, Option("", "Mark ground that resembles no class as rejected.", needs=("train", "model"))
     ] = False
+    parcels: Annotated[
+        Any, Option("FILE", "Give each of these polygons one class: a register, or `fields`.", reads="vector")
+    ] = None
     min_area: Annotated[
         Annotated[float, Meta(ge=0)] | None,
         Option("HECTARES", "Merge smaller patches into their neighbours."),
@@ -347,7 +350,7 @@ class OutputOptions(Struct, frozen=True):
         Any,
         Option(
             "FILE",
-            "Also write suspect labels, and places to label next: a .gpkg.",
+            "Also write suspect labels and places to label next: a .gpkg, and a page of curves.",
             writes="vector",
             needs=("train",),
         ),

@@ -11,6 +11,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
+import shapely
 import xarray as xr
 from dask.task_spec import Task
 
@@ -19,8 +20,11 @@ from geohmm.errors import GeohmmError
 from geohmm.io.maps.open import LabelMap, MapSource, check_value_count, recut
 from geohmm.io.raster.align import Alignment, describe, no_overlap
 from geohmm.io.scene.fill import FILLS
+from geohmm.io.zonal import Outlines, chunk_windows
+from geohmm.kernels.patches import paint_runs
 from geohmm.legend import REJECTED_NAME, Legend
 from geohmm.training.labels import read_labels
+from geohmm.window import Window
 
 log = logging.getLogger("geohmm")
 
@@ -114,6 +118,20 @@ def build_chunks(like: da.Array, make: Callable[..., Any], arguments: Iterable[t
     keys = [(name, *at) for at in np.ndindex(like.numblocks)]
     graph = {key: Task(key, make, *given) for key, given in zip(keys, arguments, strict=True)}
     return da.Array(graph, name, like.chunks, like.dtype)
+
+
+def zone_numbers(zones: np.ndarray, like: da.Array) -> da.Array:
+    """Return each pixel's zone from 1, or 0. Of zones that overlap, the smallest lies on top."""
+    order = np.argsort(-shapely.area(zones), kind="stable")
+    numbers = (order + 1).astype(np.min_scalar_type(len(zones)))
+    parts = [(*part, numbers) for part in Outlines.of(zones[order]).split(chunk_windows(like))]
+    return build_chunks(like.astype(numbers.dtype), _paint_zones, parts)
+
+
+def _paint_zones(window: Window, outlines: Outlines, numbers: np.ndarray) -> np.ndarray:
+    chunk, (zone, row, start, stop, _) = np.zeros(window.shape, numbers.dtype), outlines.spans(window).T
+    paint_runs(chunk, row, start, stop, numbers[zone])
+    return chunk
 
 
 def _edge_share(codes: da.Array, value: int) -> float:

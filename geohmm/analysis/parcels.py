@@ -1,12 +1,10 @@
 """One crop for each parcel, by a vote of its pixels in a map or in class probabilities."""
 
 import logging
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import shapely
 
 from geohmm.analysis.maps import checked_map, physical
 from geohmm.commands import checked
@@ -15,15 +13,16 @@ from geohmm.files import PathLike
 from geohmm.io.legends import legend_of_bands
 from geohmm.io.maps.open import LabelMap, SeveralBands
 from geohmm.io.names import BLANKS, class_key, name_key
+from geohmm.io.parcels import Parcels, check_parcels_output
 from geohmm.io.raster.grid import Grid
+from geohmm.io.reader import Pixels
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.open import open_stored, source_files
-from geohmm.io.tables import check_sheet_output, rename_clashes, to_numbers, write_sheet
+from geohmm.io.tables import to_numbers
 from geohmm.io.vector.fields import label_field
-from geohmm.io.vector.rasterize import feature_crs, in_pixels
-from geohmm.io.vector.read import name_of, numbered_features, read_features
-from geohmm.io.vector.write import LayerStyle, check_features_output, write_frame
-from geohmm.io.zonal import Outlines, count_values, sum_features
+from geohmm.io.vector.read import name_of
+from geohmm.io.vector.write import LayerStyle
+from geohmm.io.zonal import INNER_WEIGHT, Outlines, count_values, pool_pixels
 from geohmm.legend import REJECTED_NAME, Legend, MapLegend
 from geohmm.model.emissions.emission import add_up_evenly
 
@@ -32,8 +31,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("geohmm")
 
-INNER_VOTES = 4  # of a pixel whose four neighbours are in its parcel too; an edge pixel has one
-CERTAIN = 2**16  # probabilities are whole numbers of this fraction, so they add up alike in any order
+UNSURE, SURE = -(2**30), 2 / 3  # the code of pixels whose likeliest class has no more than this probability
+MIXED, MIXED_PIXELS = 0.25, 10  # the share and the pixels from which a second class is a crop of its own
 
 
 @checked
@@ -59,15 +58,15 @@ def parcels(
     nodata
         A stored value that marks gaps, besides any that `labels` declares.
     output, overwrite
-        Also write the result as .gpkg, .shp, .geojson or .parquet, or without shapes as .csv or .json;
+        Also write the result as .gpkg, .shp, .geojson or .parquet, or without shapes as .csv, .xlsx or .json;
         and whether to replace that file.
 
     Returns
     -------
     GeoDataFrame
         The parcels with their own attributes, the class `predicted`, its `share` of the vote, the `second`
-        class, and the `pixels` with data. With `declared`, `agrees` is true or false, or blank where either
-        class is unknown to the map.
+        class, the `pixels` with data, and whether it is `mixed`, with a quarter or more plainly of a second
+        crop. With `declared`, `agrees` is true or false, or blank where either class is unknown to the map.
 
     Examples
     --------
@@ -75,103 +74,82 @@ def parcels(
     >>> bool(fields["agrees"].mean() > 0.9)
     True
     """
-    (source, coded), name = _open_evidence(labels, nodata), name_of(parcels)
-    as_table = Path(output or "").suffix.lower() in (".csv", ".json")
+    source, codes, chances = _open_evidence(labels, nodata)
     if output is not None:
-        check = check_sheet_output if as_table else check_features_output
-        check(output, overwrite=overwrite, inputs=[labels, source.files, parcels])
-    features, crs = read_features(parcels, None), feature_crs(source.grid)
-    if (shapely.get_dimensions(features.geometry.to_numpy()) != 2).any():
-        raise GeohmmError(f"{name} has points or lines; parcels must be polygons")
-    field = declared and label_field(features.drop(columns="geometry"), declared, name)
-    placed = features if features.crs == crs else numbered_features(features[["geometry"]], crs)
-    added = _vote(source, in_pixels(placed, source.grid, name)).set_axis(placed.index).reindex(features.index)
+        check_parcels_output(output, overwrite=overwrite, inputs=[labels, source.files, parcels])
+    layer = Parcels(parcels, source.grid)
+    field = declared and label_field(layer.features.drop(columns="geometry"), declared, layer.name)
+    found = count_values({"value": source.codes}, Outlines.of(layer.shapes), inner_weight=INNER_WEIGHT)
+    found = found[found["value"] != source.nodata]
+    pixels = np.bincount(found["zone"], found["pixels"], len(layer.shapes)).astype(int) * ~layer.is_thin
+    votes = found.groupby(["zone", "value"])["area"].sum()
+    plain = _ranked(votes[votes.index.get_level_values("value") != UNSURE], votes, len(pixels))
+    is_mixed = (plain["second_share"] >= MIXED) & (plain["second_share"] * pixels >= MIXED_PIXELS)
+    if chances:
+        votes = pd.DataFrame(pool_pixels(chances, layer.shapes), columns=source.key.classes)
+        votes = votes.sort_index(axis=1).stack().rename_axis(["zone", "value"]).loc[lambda votes: votes > 0]
+    added = (
+        _ranked(votes, votes, len(pixels)).drop(columns="second_share").assign(pixels=pixels, mixed=is_mixed)
+    )
     legend = source.key.shown(pd.concat([added["predicted"], added["second"]]).dropna().unique())
     for column in ("predicted", "second"):
         added[column] = added[column].map(pd.Series(legend.names, legend.values, "str"))
-    added["pixels"] = added["pixels"].fillna(0).astype("int64")
+    added["mixed"] &= (added[["predicted", "second"]] != REJECTED_NAME).all(axis=1)
     if field:
-        added["agrees"] = _agreement(features[field], added["predicted"], source.key, coded, legend, name)
+        added["agrees"] = _agreement(
+            layer.features[field], added["predicted"], source.key, codes, legend, layer.name
+        )
     if blank := added["predicted"].isna().sum():
         log.warning("%d of %d parcels lie off the map or on nodata, and get no class.", blank, len(added))
-    result: Any = rename_clashes(features, added, "parcel").assign(**added)
-    result = result[[*result.columns.drop("geometry"), "geometry"]]
-    if output and as_table:
-        write_sheet(result.drop(columns="geometry"), output, overwrite=overwrite)
-    elif output:
-        _write_layer(result, legend, bool(field), output, overwrite)
-    return result
+    colours = dict(zip(legend.names, legend.colours, strict=True))
+    style = LayerStyle("predicted", colours, {"": "no data"}, outlined='NOT "agrees"' if field else None)
+    return layer.with_columns(added, output, overwrite, style)
 
 
-def _open_evidence(labels: Any, nodata: float | None) -> tuple[LabelMap, bool]:
-    """Open a map, or probabilities as a map whose codes are the votes (class, y, x) of `_as_votes`.
+def _open_evidence(labels: Any, nodata: float | None) -> tuple[LabelMap, bool, Pixels | None]:
+    """Open a map, or else probabilities, which also give a map of the classes that they are sure of.
 
-    Also returns whether the classes' values are their codes, and not mere band numbers.
+    The second item says whether the classes' values are their codes, and not mere band numbers.
     """
     try:
-        return checked_map(labels, nodata), True
+        return checked_map(labels, nodata), True, None
     except SeveralBands:
         scene = open_stored(labels, nodata=np.nan if nodata is None else nodata)
-    legend = legend_of_bands(scene["band"].to_numpy().astype(str).tolist(), scene.attrs.get("legends", ()))
-    chances = physical(scene)
-    votes = chances.map_blocks(
-        _as_votes, name_of(labels), chunks=(len(legend) + 1, *chances.chunks[1:]), dtype="f4"
-    )
-    source = LabelMap(votes, Grid.of(scene), None, MapLegend.of(legend), files=tuple(source_files(scene)))
-    return source, "legends" in scene.attrs
+    stored = scene.attrs.get("legends", ())
+    legend = legend_of_bands(scene["band"].to_numpy().astype(str).tolist(), stored)
+    chances = physical(scene).map_blocks(_as_chances, name_of(labels), meta=np.empty((0, 0, 0), np.float32))
+    codes = chances.map_blocks(_sure_classes, np.array(legend.values), drop_axis=0, dtype=np.int32)
+    key = MapLegend.of(legend, others=MapLegend.decode(stored[0]).names if stored else {})
+    source = LabelMap(codes, Grid.of(scene), UNSURE - 1, key, files=tuple(source_files(scene)))
+    return source, bool(stored), Pixels(chances, np.full(len(legend), np.nan))
 
 
-def _as_votes(chances: np.ndarray, name: str) -> np.ndarray:
-    """Split each pixel's vote by its probabilities. One more band is NaN where none is above 0."""
-    if (chances < -1e-3).any() or not add_up_evenly(chances[:, ::7, ::7].reshape(len(chances), -1)):
+def _as_chances(values: np.ndarray, name: str) -> np.ndarray:
+    """Make each pixel's probabilities add up to 1, or NaN where none is above 0."""
+    if (values < -1e-3).any() or not add_up_evenly(values[:, ::7, ::7].reshape(len(values), -1)):
         raise GeohmmError(
             f"the bands of {name} are not class probabilities; give those, or a map as FILE or FILE:BAND"
         )
-    chances = np.fmax(chances, 0)
-    sums = chances.sum(0, keepdims=True)
-    chances *= np.divide(CERTAIN, sums, out=np.zeros_like(sums), where=sums > 0)
-    return np.vstack([np.rint(chances), np.where(sums > 0, sums, np.nan)])
+    sums = (values := np.fmax(values, 0)).sum(0)
+    return values / np.where(sums > 0, sums, np.nan)
 
 
-def _count_votes(source: LabelMap, shapes: np.ndarray) -> tuple[pd.Series, pd.Series]:
-    """Return the votes by parcel and value, and the pixels with data of each parcel that holds any pixel."""
-    if source.codes.ndim == 2:
-        found = count_values({"value": source.codes}, Outlines.of(shapes), inner_weight=INNER_VOTES)
-        known = found["value"] != source.nodata
-        pixels = found["pixels"].where(known, 0).groupby(found["zone"]).sum()
-        return found[known].groupby(["zone", "value"])["area"].sum(), pixels
-    sums, _, pixels = sum_features(source.codes, shapes, INNER_VOTES)
-    votes = pd.DataFrame(sums[:, :-1], columns=source.key.classes).sort_index(axis=1).stack()
-    return votes[votes > 0], pd.Series(pixels[:, -1])[pixels[:, 0] > 0]
+def _sure_classes(chances: np.ndarray, values: np.ndarray) -> np.ndarray:
+    best = chances.max(0)
+    return np.where(best > SURE, values[chances.argmax(0)], UNSURE - np.isnan(best)).astype(np.int32)
 
 
-def _vote(source: LabelMap, shapes: np.ndarray) -> pd.DataFrame:
-    """Return each parcel's two values with most votes, the first one's share, and its pixels with data.
+def _ranked(votes: pd.Series, cast: pd.Series, count: int) -> pd.DataFrame:
+    """Return each parcel's two values with most `votes`, and their shares of all that were `cast`.
 
-    Ties go to the lower value. A parcel too thin to hold a pixel's centre takes the votes of a pixel under
-    it.
+    Ties go to the lower value.
     """
-    votes, pixels = _count_votes(source, shapes)
-    if len(thin := np.setdiff1d(np.flatnonzero(~shapely.is_empty(shapes)), pixels.index, True)):
-        corners = np.floor(shapely.get_coordinates(shapely.point_on_surface(shapes[thin]))).T
-        under = np.full(len(shapes), None)
-        under[thin] = shapely.box(*corners, *corners + 1)
-        votes = pd.concat([votes, _count_votes(source, under)[0]])
-    rows = (
-        (votes / votes.groupby(level=0).transform("sum"))
-        .rename_axis(["zone", "value"])
-        .reset_index(name="share")
-    )
+    rows = votes.div(cast.groupby(level="zone").sum(), level="zone").round(4).reset_index(name="share")
     first = rows.loc[rows.groupby("zone")["share"].idxmax()]
     second = rows.loc[rows.drop(first.index).groupby("zone")["share"].idxmax()].set_index("zone")
     first = first.set_index("zone")
-    columns = {
-        "predicted": first["value"],
-        "share": first["share"].round(4),
-        "second": second["value"],
-        "pixels": pixels,
-    }
-    return pd.DataFrame(columns, range(len(shapes)))
+    columns = {"predicted": first["value"], "share": first["share"], "second": second["value"]}
+    return pd.DataFrame(columns | {"second_share": second["share"]}, range(count))
 
 
 def _agreement(
@@ -205,16 +183,3 @@ def _agreement(
         )
     mapped = predicted.map({name: class_key(name) for name in legend.names if name != REJECTED_NAME})
     return (text.map(keys).astype("string") == mapped.astype("string")).astype("boolean")
-
-
-def _write_layer(
-    layer: "gpd.GeoDataFrame", legend: Legend, checked: bool, path: PathLike, overwrite: bool
-) -> None:
-    shapes = layer.geometry.to_numpy().copy()
-    single = shapely.get_type_id(shapes) == shapely.GeometryType.POLYGON
-    if not single.all():  # a layer has one type
-        shapes[single] = shapely.multipolygons(shapes[single, None])
-        layer = layer.set_geometry(shapes, crs=layer.crs)
-    colours = dict(zip(legend.names, legend.colours, strict=True))
-    style = LayerStyle("predicted", colours, {"": "no data"}, outlined='NOT "agrees"' if checked else None)
-    write_frame(layer, "Polygon" if single.all() else "MultiPolygon", path, overwrite=overwrite, style=style)

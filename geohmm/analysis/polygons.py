@@ -68,7 +68,7 @@ def polygonize(
         check_features_output(output, overwrite=overwrite, inputs=[labels, source.files])
     source.check_placed()
     style = LayerStyle("value")
-    batches = _trace_map(source, style)
+    batches = trace_map(source, style)
     if output is None:
         return as_frame(pa.Table.from_batches(batches, SCHEMA), source.grid.crs)
     layer = Stream(batches, SCHEMA, "Polygon", source.grid.crs, style)
@@ -76,7 +76,7 @@ def polygonize(
     return None
 
 
-def _trace_map(source: LabelMap, style: LayerStyle) -> Iterator[pa.RecordBatch]:
+def trace_map(source: LabelMap, style: LayerStyle | None = None) -> Iterator[pa.RecordBatch]:
     """Yield the polygons of each row of chunks. Patches that reach its last row of pixels wait for the next.
 
     Only at the end is it known which classes the map has, so `style` is filled then.
@@ -98,9 +98,10 @@ def _trace_map(source: LabelMap, style: LayerStyle) -> Iterator[pa.RecordBatch]:
                 seen.update(np.unique(batch["value"]))
                 yield batch
             bar.update()
-    legend = source.key.legend(seen)
-    style.colours.update(zip(legend.values, legend.colours, strict=True))
-    style.labels.update(zip(legend.values, legend.names, strict=True))
+    if style:
+        legend = source.key.legend(seen)
+        style.colours.update(zip(legend.values, legend.colours, strict=True))
+        style.labels.update(zip(legend.values, legend.names, strict=True))
 
 
 def _trace_chunk(

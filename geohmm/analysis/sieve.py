@@ -7,6 +7,7 @@ settled together, and painted in when a chunk is asked for. The result is that o
 from dataclasses import replace
 from typing import NamedTuple
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -82,22 +83,27 @@ def sieve(
     source = checked_map(labels, nodata)
     if output is not None:
         check_raster_output(output, overwrite=overwrite, co=co, inputs=[labels, source.files])
-    areas, least = check_min_area(min_area, source.grid)
-    codes = source.codes
-    if np.prod(codes.chunksize) > np.prod(CHUNK_SHAPE):
-        codes = recut(codes, CHUNK_SHAPE)
-    arguments = [(window, areas, least, source.unclassified) for window in chunk_windows(codes)]
-    painted, open_runs, unsettled = zip(*map_chunks(codes, _sieve_chunk, arguments, "Sieving"), strict=True)
-    values = [part.astype(codes.dtype) for part in _settle_together(unsettled, least)]
-    sieved = build_chunks(
-        codes, _finish_chunk, zip(chunk_windows(codes), painted, open_runs, values, strict=True)
-    )
+    sieved = sieve_codes(source.codes, *check_min_area(min_area, source.grid), source.unclassified)
     run = source.run or {}
     run = run | {"settings": run.get("settings", {}) | {"min_area": min_area}}
     result = replace(source, codes=sieved, run=run).to_array()
     if output is not None:
         to_raster(result, output, overwrite=overwrite, co=co)
     return result
+
+
+def sieve_codes(
+    codes: da.Array, areas: PixelAreas, least: int, fixed: tuple[int, ...], *, is_map: bool = True
+) -> da.Array:
+    """Merge the patches whose area is under `least`. Unless it `is_map`, there may be any number of values."""
+    if np.prod(codes.chunksize) > np.prod(CHUNK_SHAPE):
+        codes = recut(codes, CHUNK_SHAPE)
+    arguments = [(window, areas, least, fixed, is_map) for window in chunk_windows(codes)]
+    painted, open_runs, unsettled = zip(*map_chunks(codes, _sieve_chunk, arguments, "Sieving"), strict=True)
+    values = [part.astype(codes.dtype) for part in _settle_together(unsettled, least)]
+    return build_chunks(
+        codes, _finish_chunk, zip(chunk_windows(codes), painted, open_runs, values, strict=True)
+    )
 
 
 def check_min_area(min_area: float, grid: Grid) -> tuple[PixelAreas, int]:
@@ -123,19 +129,20 @@ def _absorb(
     borders, small = borders_of_small(patch, contacts, is_small), np.flatnonzero(is_small)
     queue = small[np.argsort(turn_of(patches.pixels[small], patches.first_pixel[small]))]
     kind, codes = pd.factorize(patches.value, sort=True)
-    check_value_count(len(codes))
     merged = absorb_small(patches, kind, codes, is_cut, borders, queue, min_area)
     return merged.take(patch), patches, borders_of_small(merged, borders, patches.area < min_area)
 
 
 def _sieve_chunk(
-    chunk: np.ndarray, window: Window, areas: PixelAreas, min_area: int, fixed: tuple[int, ...]
+    chunk: np.ndarray, window: Window, areas: PixelAreas, min_area: int, fixed: tuple[int, ...], is_map: bool
 ) -> tuple[bytes, Runs, Unsettled]:
     """Return the chunk with what it can settle painted in, the runs that may still change, and their patches.
 
     The `fixed` values neither change nor spread. The value of each run that is returned is its patch.
     """
     runs = Runs.of(chunk, window, areas.within(window), fixed)
+    if is_map:
+        check_value_count(len(pd.unique(runs.value)))
     at_edge = runs.touch(window)
     patch, patches, borders = _absorb(*runs.pieces(), at_edge, min_area)
     painted = _painted(chunk, window, runs._replace(value=patch), patches.value)

@@ -58,7 +58,9 @@ class Result:
     def probabilities(self) -> xr.DataArray:
         """(band, y, x), with one band for each class. They take a pass, unless the run wrote them."""
         array = self._wrapped(self._outcome.probabilities(), "probabilities", ("band", "y", "x"))
-        array.attrs["geohmm_classes"] = msgspec.json.encode(MapLegend.of(self.model.legend)).decode()
+        array.attrs["geohmm_classes"] = msgspec.json.encode(
+            MapLegend.of(self.model.legend, others=self.model.codes)
+        ).decode()
         return array.assign_coords(band=list(self.model.legend.names))
 
     def _wrapped(self, values: Any, name: str, dims: tuple[str, ...]) -> xr.DataArray:

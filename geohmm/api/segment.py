@@ -20,7 +20,7 @@ from geohmm.io.raster.file import absolute
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.open import pixel_files, source_files
 from geohmm.model.model import Model, load_model
-from geohmm.training.review import LAYERS
+from geohmm.training.review import LAYERS, page_of
 from geohmm.training.samples import write_samples
 from geohmm.training.trainer import extract_samples
 
@@ -124,6 +124,7 @@ def _check_outputs(output: PathLike | None, scene: xr.DataArray, settings: Setti
         from geohmm.io.vector.write import check_features_output
 
         check_features_output(path, overwrite=overwrite, inputs=inputs, layers=LAYERS)
+        check_output(page_of(path), overwrite=overwrite, inputs=inputs)
     if extra.min_area:
         from geohmm.analysis.sieve import check_min_area
 

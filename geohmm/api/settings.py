@@ -27,7 +27,7 @@ SOURCES = ("classes", "from_probabilities", "model", "train")
 
 
 class Settings(NamedTuple):
-    """The options of one run of `segment`, `fit`, `extract` or `years`."""
+    """The options of one run of a command that reads a scene."""
 
     source: Classes
     input: InputOptions
@@ -38,9 +38,10 @@ class Settings(NamedTuple):
     decoder: dict[str, Any]  # those of the decoders' options that were given
 
     @classmethod
-    def of(cls, given: dict[str, Any]) -> "Settings":
+    def of(cls, given: dict[str, Any], *, labelling: bool = True) -> "Settings":
         """Sort into groups the options that a `checked` function received."""
-        _check_combination(given)
+        if labelling:
+            _check_combination(given)
         groups: list[Any] = [
             convert(given, group)
             for group in (Classes, InputOptions, Method, Fitting, OutputOptions, Running)
@@ -68,6 +69,7 @@ class Settings(NamedTuple):
             self.input.mask,
             self.input.aoi,
             self.fitting.init,
+            self.output.parcels,
         ]
 
     def decoding(self, saved: AnyDecoding | None) -> AnyDecoding:

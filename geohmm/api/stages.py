@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,17 +20,17 @@ from geohmm.compute.runner import on_the_client
 from geohmm.engine.run import label_scene, make_loop
 from geohmm.engine.scene import Scene, bands_of
 from geohmm.errors import GeohmmError, public_name
-from geohmm.io.legends import read_legend, values_in
+from geohmm.io.legends import first_codes, read_legend, values_in
 from geohmm.io.maps.open import label_array
 from geohmm.io.raster.gdal import close_files
 from geohmm.io.scene.bands import listed
-from geohmm.io.scene.open import examine_scene, pixel_files, settle_fill, show_scene
-from geohmm.legend import Legend
+from geohmm.io.scene.open import examine_scene, pixel_files, settle_fill, show_scene, source_files
+from geohmm.legend import Legend, MapLegend
 from geohmm.model.model import Model
 from geohmm.options import AnyDecoding
 from geohmm.training import initial, review
 from geohmm.training.classifier import predict
-from geohmm.training.held_out import format_training_table
+from geohmm.training.held_out import FEWEST_FIELDS, format_training_table
 from geohmm.training.initial import InitialState
 from geohmm.training.pooling import Pool, read_pool
 from geohmm.transfer.bands import open_for
@@ -93,6 +93,21 @@ def computing(arrays: Sequence[xr.DataArray], settings: Settings) -> Iterator[li
         yield scenes
 
 
+@contextmanager
+def reading(
+    input: Any, output: Any, check: Callable[..., Any], options: dict[str, Any], *others: Any
+) -> Iterator[Scene]:
+    """Open a scene for a command that needs no classes, once its `output` has passed the `check`."""
+    settings = Settings.of(options, labelling=False)
+    with closing_files():
+        array = open_input(input, settings)
+        if output is not None:
+            inputs = [source_files(array), settings.inputs, others]
+            check(output, overwrite=settings.running.overwrite, inputs=inputs)
+        with computing([array], settings) as [scene]:
+            yield scene
+
+
 def start(
     scene: Scene,
     array: xr.DataArray,
@@ -127,25 +142,43 @@ def map_scene(
 ) -> Result:
     """Fit, validate and label. `scene` reads `array`."""
     source, fitting, output = settings.source, settings.fitting, settings.output
+    if output.parcels is not None:  # these import shapely
+        from geohmm.io.parcels import Parcels
+        from geohmm.objects.labelling import GaussianProcess, ParcelOutcome
+    parcels, process = output.parcels is not None and Parcels(output.parcels, scene.grid), None
     model, planes, trainer, held_out, first_labels, training = start(
         scene, array, settings, decoding, saved, pool
     )
     legend, order = show_legend(model.legend, None if pool else source.legend)
+    if pool and source.legend is not None:
+        firsts, names = first_codes(read_legend(source.legend)), MapLegend.of(legend).names
+        model = model.replace(
+            codes={code: names[first] for code, first in firsts.items() if code != first in names}
+        )
     if source.priors is not None:  # they are in the order of the values shown
         model = model.replace(priors=model.priors[order.argsort()])
     loop, fields, radius, holdout = make_loop(planes, model, fitting), None, None, None
     if trainer:
         model, training = trainer.validate(model, loop, planes, choose_priors=source.priors is None)
+        if parcels and trainer.season:
+            process = GaussianProcess.fit(trainer)
         fields, radius, trainer = trainer.scene_fields(), trainer.radius(), None  # the passes need its memory
         if fitting.fit_on == "all":
             model = model.replace(context={})
     if training is not None:
         tables.info("%s", format_training_table(training))
+        if few := training["name"][training["fields"] < FEWEST_FIELDS].tolist():
+            log.warning(
+                "Too few fields to learn %s well; label %d or more of each, or group them with other classes "
+                "by giving their codes one name in --legend.", listed(few, 12), FEWEST_FIELDS,
+            )  # fmt: skip
     if pool and fields:
         review.name_suspects(pool, fields)
     if planes is not scene:
         scene.forget_windows()
-    kept = 1 + len(legend) if output.probabilities else int(bool(output.confidence or output.reject))
+    kept = (
+        1 + len(legend) if output.probabilities or parcels else int(bool(output.confidence or output.reject))
+    )
     outcome = label_scene(
         planes,
         model,
@@ -157,6 +190,8 @@ def map_scene(
         first_labels=first_labels,
         planes=kept,
     )
+    if parcels:
+        outcome = ParcelOutcome.of(outcome, parcels.shapes, scene, process)
     model, indices = outcome.model, outcome.labels(output.reject)
     if not saved and model.emission.describes_classes:
         model = describe_domain(model, scene, planes, radius, tuple(array.attrs.get("ground", ())))
@@ -172,7 +207,12 @@ def map_scene(
         "stopped": loop.stopped,
     }
     labels = label_array(
-        indices, scene.grid, legend, rejects=bool(output.reject or output.reject_unknown), run=record
+        indices,
+        scene.grid,
+        legend,
+        rejects=bool(output.reject or output.reject_unknown),
+        run=record,
+        others=model.codes,
     )
     with on_the_client():
         if output.min_area:
@@ -188,9 +228,12 @@ def map_scene(
         labels, model, pd.DataFrame(loop.history), loop.stopped, training, holdout, show_scene(array), outcome
     )
     if pool and fields and output.review is not None:
-        review.write_review(
-            output.review, pool, fields, result.probabilities, overwrite=settings.running.overwrite
-        )
+        from geohmm.objects.suspects import write_suspects
+
+        overwrite = settings.running.overwrite
+        judged = review.write_review(output.review, pool, fields, result.probabilities, overwrite=overwrite)
+        if judged is not None:
+            write_suspects(review.page_of(output.review), judged, scene, legend, overwrite=overwrite)
     return result
 
 
@@ -231,6 +274,7 @@ def _record(
         "steps": [step.__struct_config__.tag for step in model.features.steps],
         "priors": model.priors.round(6).tolist(),
         "classes": source.classes,
+        "parcels": "".join(names([output.parcels])),
         "holdout": source.holdout,
         "reject": output.reject,
         "reject_unknown": output.reject_unknown,

@@ -63,7 +63,7 @@ class Outcome:
         table, passes = np.arange(256, dtype=np.uint8), self.passes
         table[self.order] = np.arange(len(self.order))
         if reject:
-            rejected = da.where(self.confidence() < reject, np.uint8(REJECTED), passes.lazy_labels())
+            rejected = da.where(Outcome.confidence(self) < reject, np.uint8(REJECTED), passes.lazy_labels())
             passes = Passes(passes.source.pixels, passes.layout)
             passes.labels = store_labels(rejected, passes.layout, 0, "Rejecting")
         return passes.lazy_labels(partial(_relabel, table))

@@ -75,19 +75,23 @@ def values_by_name(legend: Legend, names: Iterable[str], source: object) -> list
     """Return the value that `legend` gives each of the classes that `source` names."""
     values, unknown = [], []
     for name in names:
-        match find_name(name, legend.names, source):
-            case []:
-                unknown.append(name)
-            case [place]:
-                values.append(legend.values[place])
-            case _:
-                raise GeohmmError(f"the legend gives {name!r} several values; keep one")
+        if places := find_name(name, legend.names, source):
+            values.append(legend.values[places[0]])
+        else:
+            unknown.append(name)
     if unknown:
         raise GeohmmError(
             f"{source} has classes that the legend lacks: {', '.join(unknown)}; "
             f"add them to the legend, which has {', '.join(legend.names)}"
         )
     return values
+
+
+def first_codes(legend: Legend) -> dict[int, int]:
+    """Return, for each code, the lowest one that has its name. Codes of one name are one class."""
+    keys = dict(zip(legend.values, map(class_key, legend.names), strict=True))
+    firsts = {key: value for value, key in sorted(keys.items(), reverse=True)}
+    return {value: firsts[key] for value, key in keys.items()}
 
 
 def values_in(legend: Legend, classes: Legend, source: object) -> list[int]:

@@ -166,6 +166,8 @@ def chosen_layer(names: list[str], wanted: str, path: str, kind: str = "layers")
     return found[0]
 
 
+SHEETS = (".csv", ".json", ".xlsx")
+EXCEL_ROWS, EXCEL_NUMBERS = 2**20, 10**15
 _DIGITS = partial(np.format_float_positional, trim="-")  # the fewest that give the same float again
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -173,22 +175,48 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 def check_sheet_output(path: PathLike, *, overwrite: bool, inputs: Sequence[object] = ()) -> None:
     """Refuse, before any work, a table that cannot or must not be written."""
-    if ending_of(path) not in (".csv", ".json"):
-        raise GeohmmError(f"cannot write a table named {Path(path).name}; end it in .csv or .json")
+    if ending_of(path) not in (*SHEETS, ".parquet"):
+        raise GeohmmError(
+            f"cannot write a table named {Path(path).name}; end it in .csv, .xlsx, .json or .parquet"
+        )
     check_output(path, overwrite=overwrite, inputs=inputs)
 
 
 def write_sheet(table: pd.DataFrame, path: PathLike, *, overwrite: bool) -> None:
-    """Write a table as CSV or JSON, by its ending."""
+    """Write a table in the format that its ending names."""
     with staged(path, overwrite=overwrite) as scratch:
         if ending_of(path) == ".json":
             scratch.write_text(json.dumps(records(table), indent=2, ensure_ascii=False) + "\n", "utf-8")
+        elif ending_of(path) == ".parquet":
+            table.to_parquet(scratch, index=False, compression="zstd")
+        elif ending_of(path) == ".xlsx":
+            _write_workbook(table, scratch)
         else:
             safe = table.apply(_as_text).rename(columns=_not_a_formula)
             # Cells are quoted for the characters that end a line, so both must.
             text = safe.to_csv(index=False, lineterminator="\r\n")
             # Excel reads accents rightly only after a byte order mark.
             scratch.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+
+
+def _write_workbook(table: pd.DataFrame, path: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    if len(table) >= EXCEL_ROWS:
+        raise GeohmmError(f"the table has {len(table):,} rows, more than Excel holds; write .csv or .parquet")
+    sheet = (book := Workbook(write_only=True)).create_sheet()
+
+    def cell_of(value: Any) -> Any:
+        """Text never becomes a formula, and a long id keeps its digits."""
+        if isinstance(value, str | list | dict) or (isinstance(value, int) and abs(value) >= EXCEL_NUMBERS):
+            value = WriteOnlyCell(sheet, xml_text(str(value)))
+            value.data_type = "s"
+        return value
+
+    for row in [table.columns, *map(dict.values, records(table))]:
+        sheet.append(list(map(cell_of, row)))
+    book.save(path)
 
 
 def xml_text(text: str) -> str:

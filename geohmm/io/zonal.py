@@ -1,4 +1,4 @@
-"""Zonal statistics: count a map's values, or sum a scene's features, within polygons that may overlap.
+"""Zonal statistics: count a map's values, or pool a scene's pixels, within polygons that may overlap.
 
 A pixel belongs to a zone if its centre does. Each chunk's task turns the zones' edges into spans of pixels
 along the rows and reduces those, and chunks that no zone reaches are never read. GDAL's rasteriser would give
@@ -10,6 +10,7 @@ the next field, and can be given more weight.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -22,9 +23,14 @@ from geohmm.compute.runner import visit_chunks
 from geohmm.io.maps.open import index_values, recut
 from geohmm.io.pixel_area import PixelAreas
 from geohmm.io.raster.grid import Grid
+from geohmm.io.reader import Pixels, ReadWindow
+from geohmm.io.source import Source
 from geohmm.kernels.counts import count_spans, sum_spans
 from geohmm.kernels.runs import ranges
 from geohmm.window import Window
+
+INNER_WEIGHT = 4  # of an inner pixel, against one on a zone's edge
+POOLED = 256  # the side of the windows that are pooled, which a season's bands must fit
 
 
 class Outlines(NamedTuple):
@@ -61,13 +67,11 @@ class Outlines(NamedTuple):
     def take(self, chosen: np.ndarray) -> "Outlines":
         return Outlines(*(column[chosen] for column in self))
 
-    def split(self, array: da.Array) -> Iterator[tuple[Window, "Outlines"]]:
-        """Yield each chunk's window, with the edges that decide which zones its pixels and their neighbours
-        have.
-        """
-        for window in chunk_windows(array):
+    def split(self, windows: Sequence[Window]) -> Iterator[tuple[Window, "Outlines"]]:
+        """Yield each window of a grid, with the edges that decide the zones in and just around it."""
+        for window in windows:
             top, bottom, left, right = window.grown(1)
-            if window.left == 0:  # a new row of chunks
+            if window.left == 0:  # a new row
                 crossing = self.take((self.edges[:, 1] < bottom) & (self.edges[:, 3] > top))
             yield window, crossing.take((crossing.left < right) & (crossing.right > left))
 
@@ -106,20 +110,71 @@ def count_values(
     have several rows, which are to be added up. `top` and `left` tell the chunk that a row comes from.
     """
     stack, columns = stack_layers(layers), ["top", "left", "zone", *layers, "pixels", "area"]
-    found = _reduce(stack, zones, _count_chunk, areas or PixelAreas(Grid(stack.shape[-2:])), inner_weight)
+    areas, split = areas or PixelAreas(Grid(stack.shape[-2:])), zones.split(chunk_windows(stack))
+    parts = [(window, near, areas, inner_weight) if len(near.zone) else None for window, near in split]
+    found = map_chunks(stack, _count_chunk, parts, "Measuring")
     return pd.DataFrame(np.vstack([np.empty((0, len(columns)), np.int64), *found]), columns=columns)
 
 
-def sum_features(features: da.Array, zones: np.ndarray, inner_weight: int = 1) -> np.ndarray:
-    """Add up features (band, y, x) within polygons in pixel coordinates, leaving out each band's NaNs.
+def _as_rows(means: np.ndarray, _clear: np.ndarray) -> np.ndarray:
+    return means.T
 
-    Returns three arrays (zone, band): the weighted sums, their weights, and the numbers of pixels. An inner
-    pixel weighs `inner_weight`, and any other 1. Sums of whole numbers are the same for any chunking.
+
+def pool_pixels(
+    pixels: Pixels,
+    zones: np.ndarray,
+    reduce: Callable[[np.ndarray, np.ndarray], np.ndarray] = _as_rows,
+    inner_weight: int = INNER_WEIGHT,
+) -> np.ndarray:
+    """Return a row `reduce(means, clear)` for each of the polygons `zones`, in pixel coordinates.
+
+    `means` (band, zone) are those of the clear stored values, or NaN, and `clear` is their share of the
+    zone's pixels. A zone is reduced by the task that reads it, unless it lies in several windows.
     """
-    totals = np.zeros((3, len(zones), len(features)))
-    for present, sums in _reduce(recut(features, {0: -1}), Outlines.of(zones), _sum_chunk, inner_weight):
-        totals[:, present] += sums
-    return totals
+    corners = np.nan_to_num(shapely.bounds(zones)) // POOLED
+    is_cut, source = (corners[:, :2] != corners[:, 2:]).any(1), Source(pixels)
+    near = {at: part for at, part in Outlines.of(zones).split(pixels.extent.cut(POOLED)) if len(part.zone)}
+    work = partial(_pool_window, pixels.nodata, reduce, inner_weight)
+    rows = reduce(*np.full((2, len(pixels.nodata), 1), [[[np.nan]], [[0]]])).repeat(len(zones), 0)
+    cut, waiting = np.flatnonzero(is_cut), list(near)
+    totals = np.zeros((3, len(pixels.nodata) + 1, len(cut)))
+    # A few hundred windows at a time, as each hands back the sums of the zones that it cuts.
+    for windows in (waiting[at : at + POOLED] for at in range(0, len(waiting), POOLED)):
+        parts = [(near[at], np.unique(near[at].zone[is_cut[near[at].zone]])) for at in windows]
+        for whole, found, others, sums in source.map(work, windows, parts, title="Pooling"):
+            rows[whole] = found
+            totals[..., cut.searchsorted(others)] += sums
+    for some in np.array_split(np.arange(len(cut)), len(cut) // 2**10 + 1):
+        if len(some):
+            rows[cut[some]] = reduce(*_means(totals[..., some]))
+    return rows
+
+
+def _pool_window(
+    nodata: np.ndarray,
+    reduce: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    inner_weight: int,
+    read: ReadWindow,
+    window: Window,
+    part: tuple[Outlines, np.ndarray],
+) -> tuple[Any, ...]:
+    spans = Outlines(*part[0]).spans(window, inner_weight)
+    spans[:, 0], present = pd.factorize(spans[:, 0])
+    values, everywhere = np.ascontiguousarray(read(window)), np.ones((1, *window.shape), np.uint8)
+    gaps = nodata.astype(np.promote_types(values.dtype, np.float32)).astype(float)
+    totals = np.hstack(
+        [sum_spans(*one, spans, len(present)) for one in ((values, gaps), (everywhere, np.zeros(1)))]
+    )
+    is_cut = np.isin(present, part[1])
+    found = reduce(*_means(totals[..., ~is_cut])) if not is_cut.all() else np.nan
+    return present[~is_cut], found, present[is_cut], totals[..., is_cut]
+
+
+@np.errstate(invalid="ignore")
+def _means(totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The last band of `totals` is clear everywhere."""
+    sums, weights, pixels = totals
+    return sums[:-1] / weights[:-1], pixels[:-1] / pixels[-1].clip(1)
 
 
 def stack_layers(layers: dict[str, da.Array]) -> da.Array:
@@ -161,12 +216,6 @@ def map_chunks(
     return [results[number] for number in sorted(results)]
 
 
-def _reduce(array: da.Array, zones: Outlines, work: Callable[..., Any], *arguments: Any) -> list[Any]:
-    """Return `work(chunk, window, outlines, *arguments)` for each chunk that a zone reaches."""
-    parts = [(window, near, *arguments) if len(near.zone) else None for window, near in zones.split(array)]
-    return map_chunks(array, work, parts, "Measuring")
-
-
 def _count_chunk(
     chunk: np.ndarray, window: Window, zones: Outlines, areas: PixelAreas, inner_weight: int
 ) -> np.ndarray:
@@ -175,14 +224,6 @@ def _count_chunk(
     found = count_spans(np.ascontiguousarray(indices), len(table), spans, *areas.within(window))
     corner = np.tile(window[::2], (len(found), 1))
     return np.column_stack([corner, found[:, 0], table[found[:, 1]], found[:, 2:]])
-
-
-def _sum_chunk(
-    chunk: np.ndarray, window: Window, zones: Outlines, inner_weight: int
-) -> tuple[np.ndarray, np.ndarray]:
-    spans = zones.spans(window, inner_weight)
-    spans[:, 0], present = pd.factorize(spans[:, 0])
-    return present, sum_spans(np.ascontiguousarray(chunk), spans, len(present))
 
 
 def _first_centres(positions: np.ndarray, start: int, stop: int) -> np.ndarray:

@@ -151,17 +151,19 @@ def count_spans(
 
 
 @kernel
-def sum_spans(features: np.ndarray, spans: np.ndarray, zones: int) -> np.ndarray:
-    """Return the weighted sums, weights and pixels (zone, band) of the features that are not NaN."""
-    totals = np.zeros((3, zones, len(features)))
+def sum_spans(features: np.ndarray, nodata: np.ndarray, spans: np.ndarray, zones: int) -> np.ndarray:
+    """Return the weighted sums, weights and pixels (band, zone) of the features that have data."""
+    totals = np.zeros((len(features), zones, 3))
     for band, plane in enumerate(features):
-        for zone, row, start, stop, weight in spans:
-            total, pixels = 0.0, 0
-            for value in plane[row, start:stop]:
-                if not np.isnan(value):
-                    total += value
-                    pixels += 1
-            totals[0, zone, band] += weight * total
-            totals[1, zone, band] += weight * pixels
-            totals[2, zone, band] += pixels
-    return totals
+        gap, found = nodata[band], totals[band]
+        for span in range(len(spans)):
+            zone, weight, total, pixels = np.uintp(spans[span, 0]), spans[span, 4], 0.0, 0
+            for col in range(np.uintp(spans[span, 2]), np.uintp(spans[span, 3])):
+                value = np.float64(plane[np.uintp(spans[span, 1]), col])
+                is_clear = (value != gap) & (abs(value) < np.inf)
+                total += value if is_clear else 0.0
+                pixels += is_clear
+            found[zone, 0] += weight * total
+            found[zone, 1] += weight * pixels
+            found[zone, 2] += pixels
+    return totals.transpose(2, 0, 1)

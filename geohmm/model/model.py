@@ -121,6 +121,7 @@ class Model(Struct, kw_only=True, eq=False, forbid_unknown_fields=True):
     temperature: Annotated[float, Meta(gt=0)] = 1.0  # calibrates probabilities
     own_weight: Annotated[float, Meta(ge=0, le=1000)] = 0.0  # of a pixel's own evidence in them
     shares: ClassShares | None = None  # with these, the priors are estimated again on each scene
+    codes: dict[int, str] = {}  # a register's further codes, with the classes that they are grouped into
     familiar: ApplicabilityDomain = field(default_factory=ApplicabilityDomain)
 
     @property

@@ -14,7 +14,7 @@ from dask.base import tokenize
 
 from geohmm.errors import GeohmmError
 from geohmm.files import is_path, name_of
-from geohmm.io.legends import values_by_name, values_in
+from geohmm.io.legends import first_codes, values_by_name, values_in
 from geohmm.io.maps.open import LabelMap
 from geohmm.io.names import name_key
 from geohmm.io.products.granule import Band
@@ -112,15 +112,17 @@ def _coded(
     found = sorted(labels.unique(), key=name_key)
     names = names or dict(enumerate(found, 1))
     legend = given or MapLegend(names).legend(names)
-    return labels.map(pd.Series(values_by_name(legend, found, source), found)), legend
+    return labels.map(
+        pd.Series(values_by_name(legend, found, source), found).map(first_codes(legend))
+    ), legend
 
 
 def _recoding(classes: Legend, legend: Legend, source: str) -> pd.Series:
     """Return the value in `legend` for each value of a source's `classes`."""
-    values = pd.Series(values_in(legend, classes, source), classes.values, int)
-    if not values.is_unique:
-        raise GeohmmError(f"{source} gives one name to several values; merge them with `geohmm recode`")
-    return values
+    firsts = first_codes(legend)
+    return pd.Series(
+        [firsts.get(value, value) for value in values_in(legend, classes, source)], classes.values
+    )
 
 
 def _from_raster(train: Any, grid: Grid, given: Legend | None, seed: int, source: str) -> Training:
@@ -141,7 +143,7 @@ def _from_raster(train: Any, grid: Grid, given: Legend | None, seed: int, source
     classes = key.only(counts.index)
     recoding = _recoding(classes, given or classes, source)
     runs["value"] = recoding[runs["value"]]
-    return _training(runs, counts.rename(recoding), given or classes, source)
+    return _training(runs, counts.groupby(recoding).sum(), given or classes, source)
 
 
 def _raster_runs(band: Band, alignment: Alignment, unlabelled: set[Any], source: str) -> Iterator[np.ndarray]:

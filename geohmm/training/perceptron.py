@@ -50,7 +50,7 @@ def train_networks(draws: Draws, features: Bands, rng: np.random.Generator) -> l
     centre, scales, spoiled = standardise_rows(draws.spoiled, weights)
     clean = np.nan_to_num((draws.clean - np.float32(centre)) * np.float32(scales))
     residuals = clean - members @ (members.T @ clean / members.sum(0).clip(1)[:, None])
-    whiten = _whitening(spoiled, residuals, features)
+    whiten = whitening(spoiled, residuals, features)
     inputs, residuals = spoiled @ whiten, residuals @ whiten
     layers, found = _descend(inputs, residuals, draws, rng), []
     for used, project, hidden, bias, output, base in zip(draws.used, *layers, strict=True):
@@ -66,7 +66,7 @@ def train_networks(draws: Draws, features: Bands, rng: np.random.Generator) -> l
     return found
 
 
-def _whitening(rows: np.ndarray, residuals: np.ndarray, features: Bands) -> np.ndarray:
+def whitening(rows: np.ndarray, residuals: np.ndarray, features: Bands) -> np.ndarray:
     """Return a matrix that smooths in time, whitens each date within classes, and keeps the main axes."""
     variables, images = np.array(features.variable_numbers), features.image_numbers
     same, members = images[:, None] == images, np.eye(variables.max() + 1)[variables]

@@ -1,6 +1,7 @@
 """Help to improve a map: which training labels look wrong, and where a new one would teach most."""
 
 import logging
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import dask.array as da
@@ -50,8 +51,8 @@ def name_suspects(pool: Pool, fields: HeldOutFields) -> None:
 
 def write_review(
     path: PathLike, pool: Pool, fields: HeldOutFields, probabilities: xr.DataArray, *, overwrite: bool
-) -> None:
-    """Write the training features with a verdict on each, and the places whose labels would teach most."""
+) -> "GeoDataFrame | None":
+    """Write and return the training features with their verdicts, and write where labels would teach most."""
     from geohmm.io.vector.write import LayerStyle, Stream, write_layers
 
     grid, names, layers = Grid.of(probabilities), pool.legend.names, {}
@@ -69,6 +70,12 @@ def write_review(
     form = LayerStyle("predicted", colours, choices={"label": {name: name for name in names}})
     layers["to_label"] = Stream.of(_to_label(places, grid, names), "Point", form)
     write_layers(layers, path, overwrite=overwrite)
+    return training if pool.sources else None
+
+
+def page_of(path: PathLike) -> Path:
+    """Name the page that goes with a review."""
+    return Path(path).with_name(f"{Path(path).stem}_curves.html")
 
 
 def _is_suspect(probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:

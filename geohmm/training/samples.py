@@ -11,7 +11,7 @@ from rasterio.crs import CRS
 
 from geohmm.errors import GeohmmError, public_name
 from geohmm.files import PathLike, ending_of, is_path, name_of, staged
-from geohmm.io.legends import values_in
+from geohmm.io.legends import first_codes, values_in
 from geohmm.io.raster.grid import Grid, apply
 from geohmm.legend import Legend, MapLegend
 from geohmm.model.bands import Bands
@@ -116,7 +116,9 @@ def read_samples(source: PathLike | pd.DataFrame, given: Legend | None) -> Sampl
         raise GeohmmError(f"the rows of {name} do not match its classes; run `geohmm extract` again")
     legend = header.legend.only(np.unique(codes).tolist())
     if given:
-        legend = given.only(values_in(given, legend, name))
+        firsts = first_codes(given)
+        codes = np.array([firsts.get(code, code) for code in values_in(given, legend, name)])[ranks(codes)]
+        legend = given.only(np.unique(codes).tolist())
     pixels = TrainingSet(values, ranks(codes), fields, np.ones_like(rows), rows, cols)
     return Samples(pixels, header.bands, legend, header.scene, grid, name)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib import dates
 from matplotlib.figure import Figure
@@ -25,6 +26,7 @@ _STYLE = {
     "svg.fonttype": "none", "svg.hashsalt": "geohmm", "text.parse_math": False, "font.size": 9,
     "axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor": "#8c959f",
 }  # fmt: skip
+_ABOVE = {"frameon": False, "alignment": "left", "fontsize": 8, "labelspacing": 0.1, "borderpad": 0}
 
 
 def profiles(image: xr.DataArray, codes: np.ndarray, legend: Legend, *, is_series: bool) -> bytes | None:
@@ -61,13 +63,40 @@ def profiles(image: xr.DataArray, codes: np.ndarray, legend: Legend, *, is_serie
             ax.remove()
         first = axes[0, 0]
         if dated:
-            first.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=2, maxticks=6))
-            first.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, show_offset=False))
+            _by_month(first)
         else:
             ticks = x[:: -(-len(x) // (24 // columns))]
             labels = image["acquisition" if is_series else "variable"].to_numpy()[ticks - 1]
             first.set_xticks(ticks, [xml_text(str(label))[:8] for label in labels])
     return svg.getvalue()
+
+
+def suspects(curves: pd.DataFrame, fields: pd.DataFrame, classes: Any, legend: Legend) -> bytes:
+    """A panel for each of the `fields`: its row of `curves`, over the grouped curves of two `classes`."""
+    svg, rows = io.BytesIO(), -(-len(fields) // 3)
+    colours = dict(zip(legend.names, legend.colours, strict=True))
+    quartiles = {name: members.quantile([0.25, 0.5, 0.75]).dropna(axis=1) for name, members in classes}
+    with _figure(svg, (9.2, 2.3 * rows)) as figure:
+        axes = figure.subplots(rows, 3, sharey=True, squeeze=False).ravel()
+        for ax, (number, field) in zip(axes, fields.iterrows(), strict=False):
+            for role, name, line in ("labelled", field["label"], "-"), ("like", field["predicted"], "--"):
+                if name in quartiles:
+                    days, (low, median, high) = quartiles[name].columns, quartiles[name].to_numpy()
+                    ax.fill_between(days, low, high, color=colours[name], alpha=0.3, linewidth=0)
+                    label = xml_text(f"{role} {name}")[:40]
+                    ax.plot(days, median, line, color=mixed(colours[name], "#000000", 0.25), label=label)
+            ax.plot(curves.loc[number].dropna(), color="black", marker="o", markersize=2.5)
+            ax.legend(loc="lower left", bbox_to_anchor=(0, 1), title=f"Feature {number + 1}", **_ABOVE)
+            if isinstance(curves.columns, pd.DatetimeIndex):
+                _by_month(ax)
+        for ax in axes[len(fields) :]:
+            ax.remove()
+    return svg.getvalue()
+
+
+def _by_month(ax: Any) -> None:
+    ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=2, maxticks=6))
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, show_offset=False))
 
 
 def convergence(history: list[dict[str, Any]]) -> bytes | None:

@@ -112,7 +112,7 @@ def report(
         options = image_options | {"nodata": nodata}
         imagery = Imagery(image, options, source.grid, preview.step, preview.codes != source.nodata)
         parts |= _image_parts(imagery, preview, source.key.legend(legend.values), frame)
-    page = _render(
+    page = render(
         "report.html",
         title=title or (public_name(labels) if isinstance(labels, str | os.PathLike) else "Label map"),
         grid=_describe_grid(source, frame),
@@ -135,10 +135,10 @@ def summary_html(labels: MapSource) -> str:
         parts = area_rows(totals.table(), legend)
         parts["map"] = _png(frame.upright(Preview.of(source).rgba(legend)))
     entries = list(zip(legend.names, legend.colours, strict=True))
-    return _render("summary.html", grid=_describe_grid(source, frame), entries=entries, **parts)
+    return render("summary.html", grid=_describe_grid(source, frame), entries=entries, **parts)
 
 
-def _render(template: str, **parts: Any) -> str:
+def render(template: str, **parts: Any) -> str:
     loader = jinja2.PackageLoader("geohmm.analysis.report")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["day"] = _day
@@ -161,7 +161,7 @@ def _image_parts(imagery: Imagery, preview: Preview, classes: Legend, frame: Fra
         "image_bands": bands["variable"].to_numpy()[:3].tolist(),
         "picture_dates": _days(bands),
         "image_dates": _days(imagery.scene),
-        "profiles": chart and _data_url(chart, "svg+xml"),
+        "profiles": chart and data_url(chart, "svg+xml"),
         "series_of": imagery.is_series and str(profile["variable"].to_numpy()[0]),
     }
 
@@ -181,7 +181,7 @@ def _run_parts(run: dict[str, Any]) -> dict[str, Any]:
         "dates": sorted(settings.get("dates") or ()),
         "settings": {name: _in_words(value) for name, value in settings.items() if value is not None},
         "stopped": run.get("stopped"),
-        "convergence": chart and _data_url(chart, "svg+xml"),
+        "convergence": chart and data_url(chart, "svg+xml"),
     }
 
 
@@ -196,8 +196,8 @@ def _png(picture: np.ndarray) -> str:
 
     buffer = io.BytesIO()
     imsave(buffer, picture, format="png")
-    return _data_url(buffer.getvalue(), "png")
+    return data_url(buffer.getvalue(), "png")
 
 
-def _data_url(content: bytes, kind: str) -> str:
+def data_url(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

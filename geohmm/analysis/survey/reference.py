@@ -78,7 +78,9 @@ class Reference:
     def _places(self, labels: list[Any], legend: Legend) -> dict[Any, int]:
         """Return each label's place among the map's classes, where it has one."""
         names = {label: self.key.name_of(label) for label in labels}
-        codes = {str(value): at for at, value in enumerate(legend.values)}
+        grouped = self.source.key.names.items()
+        codes = {str(value): legend.names.index(name) for value, name in grouped if name in legend.names}
+        codes |= {str(value): at for at, value in enumerate(legend.values)}
         by_value = {label: codes[str(label)] for label in labels if str(label) in codes}
         if isinstance(labels[0], str):  # some may have typed the code and others the name
             return by_value | _by_name(names, legend)

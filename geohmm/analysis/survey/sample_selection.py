@@ -10,32 +10,36 @@ from bisect import bisect_left
 from dataclasses import replace
 from functools import partial
 from math import ceil
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
 import pandas as pd
-import shapely
 
-from geohmm.analysis.maps import NODATA_NAME, align_map, build_chunks, checked_map, legend_of, physical
+from geohmm.analysis.maps import (
+    NODATA_NAME,
+    align_map,
+    checked_map,
+    legend_of,
+    physical,
+    zone_numbers,
+)
 from geohmm.analysis.survey.reference_sample import FEWEST, encode_frames
 from geohmm.analysis.zones import Zones
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError
-from geohmm.files import PathLike, check_output
+from geohmm.files import PathLike, ending_of
 from geohmm.io.maps.open import LabelMap, MapSource, recut
+from geohmm.io.parcels import check_parcels_output
 from geohmm.io.pixel_area import PixelAreas
 from geohmm.io.raster.grid import Grid, apply
 from geohmm.io.scene.open import open_stored
-from geohmm.io.tables import write_sheet
+from geohmm.io.tables import SHEETS, write_sheet
 from geohmm.io.vector.read import name_of
-from geohmm.io.vector.write import LayerStyle, check_features_output, write_frame
+from geohmm.io.vector.write import LayerStyle, write_frame
 from geohmm.io.zonal import Outlines, chunk_windows, combinations, count_values, map_chunks, stack_layers
-from geohmm.kernels.patches import paint_runs
 from geohmm.kernels.runs import runs_in
 from geohmm.legend import REJECTED_NAME, Legend, MapLegend
-from geohmm.window import Window
 
 if TYPE_CHECKING:
     import geopandas as gpd
@@ -113,10 +117,9 @@ def sample(
     count = _sample_size(n, target_se, expected_accuracy)
     if seed < 0:
         raise GeohmmError(f"--seed is {seed}; give 0 or more")
-    source, as_table = checked_map(labels, nodata), Path(output or "").suffix.lower() == ".csv"
+    source, as_table = checked_map(labels, nodata), ending_of(output or "") in SHEETS
     if output is not None:
-        check = check_output if as_table else check_features_output
-        check(output, overwrite=overwrite, inputs=[labels, source.files, zones, confidence])
+        check_parcels_output(output, overwrite=overwrite, inputs=[labels, source.files, zones, confidence])
     source.check_placed()
     source, areas = replace(source, codes=recut(source.codes, CHUNK)), PixelAreas(source.grid)
     districts, whole, sure = (
@@ -130,7 +133,7 @@ def sample(
     if sure:
         layers["level"] = _confidence_levels(confidence, source)
     if districts:
-        layers["district"] = _zone_numbers(districts.shapes, source.codes)
+        layers["district"] = zone_numbers(districts.shapes, source.codes)
 
     found = count_values(layers, Outlines.of(whole), areas)
     found = found[found["district"] > 0 if districts else found["value"] != source.nodata]
@@ -289,20 +292,6 @@ def _levels(chunk: np.ndarray, name: str) -> Any:
             f"{name} holds {wrong[0]:g}; --confidence takes confidence or probabilities from 0 to 1"
         )
     return np.sum([best >= cut for cut in CONFIDENCE_CUTS], 0, np.uint8)
-
-
-def _zone_numbers(zones: np.ndarray, like: da.Array) -> da.Array:
-    """Return each pixel's zone from 1, or 0. Of zones that overlap, the smallest needs points most."""
-    order = np.argsort(-shapely.area(zones), kind="stable")
-    numbers = (order + 1).astype(np.min_scalar_type(len(zones)))
-    parts = [(*part, numbers) for part in Outlines.of(zones[order]).split(like)]
-    return build_chunks(like.astype(numbers.dtype), _paint_zones, parts)
-
-
-def _paint_zones(window: Window, outlines: Outlines, numbers: np.ndarray) -> np.ndarray:
-    chunk, (zone, row, start, stop, _) = np.zeros(window.shape, numbers.dtype), outlines.spans(window).T
-    paint_runs(chunk, row, start, stop, numbers[zone])
-    return chunk
 
 
 def _draw(

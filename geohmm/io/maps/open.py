@@ -141,7 +141,13 @@ def open_map(source: MapSource, *, nodata: float | None = None) -> xr.DataArray:
 
 
 def label_array(
-    indices: da.Array, grid: Grid, legend: Legend, *, rejects: bool = False, run: dict[str, Any] | None = None
+    indices: da.Array,
+    grid: Grid,
+    legend: Legend,
+    *,
+    rejects: bool = False,
+    run: dict[str, Any] | None = None,
+    others: dict[int, str] | None = None,
 ) -> xr.DataArray:
     """Return the lazy map, in the legend's codes, of class indices 0..K-1 (255 is nodata, 254 rejected)."""
     dtype, nodata, rejected = choose_codes(legend, rejects)
@@ -150,7 +156,7 @@ def label_array(
     if rejected is not None:
         table[REJECTED] = rejected
     codes = indices.map_blocks(look_up, table, meta=np.empty((0, 0), dtype))
-    return LabelMap(codes, grid, nodata, MapLegend.of(legend, rejected), run).to_array()
+    return LabelMap(codes, grid, nodata, MapLegend.of(legend, rejected, others), run).to_array()
 
 
 def choose_codes(legend: Legend, rejects: bool) -> tuple[np.dtype, int, int | None]:

@@ -1,0 +1,1 @@
+"""Fields and parcels as wholes: their boundaries, their classes and their curves."""
