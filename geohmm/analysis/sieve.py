@@ -95,7 +95,7 @@ def sieve(
 def sieve_codes(
     codes: da.Array, areas: PixelAreas, least: int, fixed: tuple[int, ...], *, is_map: bool = True
 ) -> da.Array:
-    """Merge the patches whose area is under `least`. Unless it `is_map`, there may be any number of values."""
+    """Merge the patches whose area is under `least`. Only a map is limited to few values."""
     if np.prod(codes.chunksize) > np.prod(CHUNK_SHAPE):
         codes = recut(codes, CHUNK_SHAPE)
     arguments = [(window, areas, least, fixed, is_map) for window in chunk_windows(codes)]

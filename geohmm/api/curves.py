@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import xarray as xr
 
 from geohmm.api.stages import reading
 from geohmm.commands import checked
+from geohmm.engine.cells import CELL, Layout
+from geohmm.engine.passes import lazy_chunks
 from geohmm.engine.scene import Scene
 from geohmm.files import PathLike
 from geohmm.io.maps.write import check_raster_output, to_raster
@@ -153,7 +156,9 @@ def _image(
     options: dict[str, Any],
 ) -> xr.DataArray:
     """Return, and perhaps write, a function of each pixel."""
-    values = scene.map_pixels(function, names, np.float32, Storage.plain(len(names))).pixels.array
+    graph, feed = scene.map_pixels(function, names, np.float32, Storage.plain(len(names))).source.lazy_feed()
+    layout = Layout(scene.grid.extent, CELL, CELL)
+    values = lazy_chunks(layout, graph, lambda chunk: (call, feed(chunk), chunk), np.float32, len(names))
     image = scene.grid.wrap(values, ("band", "y", "x")).assign_coords(band=list(names))
     image.attrs["_FillValue"] = np.float32(np.nan)
     if output is not None:

@@ -7,7 +7,7 @@ from geohmm.kernels.jit import helper, kernel
 MEASURES = ("start", "peak", "end", "peak_value", "cycles")
 TURN = 0.2  # of a curve's range, by which it must fall and rise again between two cycles
 TALL = 0.6  # of that range, that a cycle must reach; weeds and cover crops seldom do
-FLAT = 0.15  # of an index; a curve with a smaller range has no cycle
+FLAT = 0.1  # of an index; haze alone moves it by as much
 
 
 @helper
@@ -28,18 +28,19 @@ def find_cycles(curves: np.ndarray) -> np.ndarray:
     The main cycle is the one with most greenness above the curve's lowest.
     """
     out = np.full((len(MEASURES), len(curves)), np.nan, np.float32)
-    for number, curve in enumerate(curves):
+    for number in range(len(curves)):
+        curve = curves[number]
         low, span = curve.min(), curve.max() - curve.min()
         if np.isnan(curve[0]):
             continue
         cycles = first = peak = last = 0  # the troughs on either side of a peak
         most = 0.0
-        for at in range(1, len(curve) + 1 if span >= FLAT else 0):
-            has_fallen = curve[peak] - curve[last] >= TURN * span
-            if at == len(curve) or (has_fallen and curve[at] - curve[last] >= TURN * span):
+        for at in range(1, len(curve) + 1 if span >= 1.5 * FLAT else 0):
+            if at == len(curve) or min(curve[peak], curve[at]) - curve[last] >= max(TURN * span, FLAT):
                 if curve[peak] - low >= TALL * span:
                     cycles += 1
-                    if (green := curve[first : last + 1].sum() - low * (last + 1 - first)) > most:
+                    green = np.sum(curve[first : last + 1] - low)
+                    if green > most:
                         most, start, end = green, _halfway(curve, peak, first), _halfway(curve, peak, last)
                         out[0, number], out[1, number], out[2, number] = start, peak, end
                         out[3, number] = curve[peak]

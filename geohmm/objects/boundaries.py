@@ -174,7 +174,7 @@ def _merge(gradient: np.ndarray, basins: np.ndarray, series: np.ndarray) -> np.n
     )
     touch = np.isfinite(near + far)
     one, other, height = one[touch], other[touch], np.maximum(near, far)[touch]
-    length, region = np.ones(len(height)), np.arange(count)
+    length, region = np.ones_like(height), np.arange(count)
     pixels = np.bincount(basins[is_clear])
     sums = np.column_stack(
         [pixels, np.bincount(basins[is_clear], gradient[is_clear]), series * pixels[:, None]]

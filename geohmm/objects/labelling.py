@@ -71,7 +71,9 @@ class GaussianProcess:
     def scores(self, storage: Storage, means: np.ndarray, _clear: np.ndarray) -> np.ndarray:
         """Return log-likelihoods (parcel, class) for stored values (band, parcel)."""
         rows = np.nan_to_num(self.filler(storage.physical(means).astype(np.float32)).T - self.centre)
-        return SHARPNESS * _similarities(np.float32(rows @ self.matrix), self.examples) @ self.weights
+        return (
+            SHARPNESS * _similarities((rows @ self.matrix).astype(np.float32), self.examples) @ self.weights
+        )
 
 
 def _turns(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
