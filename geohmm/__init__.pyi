@@ -95,6 +95,8 @@ def segment(
     legend: _Table | Mapping[int, str] | Legend | None = None,
     from_probabilities: bool | None = False,
     priors: str | Sequence[float] | ndarray | None = None,
+    previous: _Raster | None = None,
+    rotation: _Table | None = None,
     holdout: float | None = None,
     bands: str | int | Sequence[str | int] | None = None,
     nodata: float | None = None,
@@ -194,6 +196,10 @@ def segment(
         The input has one probability band a class.
     priors
         equal, training, or a weight for each class: 5,3,1.  [default: chosen]
+    previous
+        Last year's map, on any grid, as a prior.
+    rotation
+        A table of from, to and probability.  [default: learnt]
     holdout
         Keep this share of the fields back, and report accuracy on them.
     bands
@@ -289,6 +295,8 @@ def fit(
     legend: _Table | Mapping[int, str] | Legend | None = None,
     from_probabilities: bool | None = False,
     priors: str | Sequence[float] | ndarray | None = None,
+    previous: _Raster | None = None,
+    rotation: _Table | None = None,
     holdout: float | None = None,
     bands: str | int | Sequence[str | int] | None = None,
     nodata: float | None = None,
@@ -373,6 +381,10 @@ def fit(
         The input has one probability band a class.
     priors
         equal, training, or a weight for each class: 5,3,1.  [default: chosen]
+    previous
+        Last year's map, on any grid, as a prior.
+    rotation
+        A table of from, to and probability.  [default: learnt]
     holdout
         Keep this share of the fields back, and report accuracy on them.
     bands

@@ -6,8 +6,9 @@ A command is one row here and one function of the same name, with the decorator 
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from geohmm.options import (
@@ -281,7 +282,8 @@ COMMANDS = {
         zones=_zones("Polygons, such as districts, to give areas for."),
         zone_field=ZONE_FIELD,
         reference=replace(
-            REFERENCE, help="Labelled points from `geohmm sample`: adds corrected areas with 95% intervals."
+            REFERENCE,
+            help="Labelled points or segments from `geohmm sample`: adds corrected areas with 95% intervals.",
         ),
         field=replace(FIELD, remedy="add that, or use --zone-field"),
         nodata=NODATA,
@@ -313,7 +315,7 @@ COMMANDS = {
     ),
     "sample": Command(
         "geohmm.analysis.survey.sample_selection",
-        """Draw a stratified random sample of points to label.
+        """Draw a stratified random sample of points or segments to label.
 
         Fill in their `reference` field in a GIS, then pass them to `areas` or `assess` as --reference.
 
@@ -322,10 +324,14 @@ COMMANDS = {
           geohmm sample map.tif -n 600 -o points.gpkg
           geohmm sample map.tif --zones districts.gpkg --confidence confidence.tif -o points.gpkg
           geohmm sample map.tif --target-se 0.01 -o points.gpkg
+          geohmm sample map.tif --segments 500 -n 60 -o segments.gpkg
         """,
         labels=MAP,
         output=_output("The points: .gpkg, .shp, .geojson, .parquet, .csv or .xlsx.", "vector"),
-        n=Option("N", "Points in all.  [default: 500]", int),
+        n=Option("N", "Points or segments in all.  [default: 500 points, or 50 segments]", int),
+        segments=Option(
+            "METRES", "Draw squares of this side, to survey whole.", Annotated[float, Meta(gt=0)]
+        ),
         zones=_zones("Polygons, such as districts: sample only these, nodata too; small ones get more."),
         zone_field=ZONE_FIELD,
         confidence=Option(

@@ -209,6 +209,24 @@ class Classes(Struct, frozen=True):
             takes="str | Sequence[float] | ndarray",
         ),
     ] = None
+    previous: Annotated[
+        Any,
+        Option(
+            "MAP",
+            "Last year's map, on any grid, as a prior.",
+            reads="raster",
+            needs=("train", "model", "from_probabilities"),
+        ),
+    ] = None
+    rotation: Annotated[
+        Any,
+        Option(
+            "CSV",
+            "A table of from, to and probability.  [default: learnt]",
+            reads="table",
+            needs=("previous",),
+        ),
+    ] = None
     holdout: Annotated[
         Annotated[float, Meta(ge=0, lt=1)] | None,
         Option("SHARE", "Keep this share of the fields back, and report accuracy on them.", needs=("train",)),

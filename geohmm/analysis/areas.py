@@ -9,6 +9,7 @@ import pandas as pd
 from geohmm.analysis.maps import checked_map
 from geohmm.analysis.survey.reference import Reference, read_reference
 from geohmm.analysis.survey.reference_sample import Survey, weigh_sample
+from geohmm.analysis.survey.segments import SegmentSurvey, has_segments
 from geohmm.analysis.zones import Tally, Zones
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError
@@ -44,8 +45,8 @@ def areas(
         Polygons, and the attribute that names them. Polygons with one name are one zone, and zones may
         overlap.
     reference, field
-        Labelled points from a random sample, and the attribute that holds their true class. With `zones`,
-        the estimates include nodata within them if the points were drawn there too.
+        Labelled points from a random sample, or the polygons of surveyed segments, and the attribute that
+        holds their true class. With `zones`, the estimates include nodata within them if the sample does.
     nodata
         A value of the map that marks gaps, besides any that it declares; NaN if every value is a class.
     output, overwrite
@@ -58,8 +59,8 @@ def areas(
         `value`, `name`, `pixels`, `hectares` and `percent` of the classified area. Rejected and nodata
         pixels follow in rows that have no percent, so that hectares add up to the whole map or zone.
         A reference adds `estimate_ha`, its 95% interval `low_ha` to `high_ha`, that interval's longer side
-        `ci95_ha`, the standard error `se_ha`, and the `points` on the mapped class. Zones add `zone` and
-        their own attributes.
+        `ci95_ha`, the standard error `se_ha`, and the `points` on the mapped class, or else the surveyed
+        `segments` and the `efficiency` over them alone. Zones add `zone` and their own attributes.
 
     Examples
     --------
@@ -78,12 +79,14 @@ def areas(
         table = Tally.of(source, districts.shapes).table()
     else:
         found = read_reference(source, reference, field)
-        if found.kind != "points":
+        if found.kind != "points" and not has_segments(found):
             raise GeohmmError(
-                "error-adjusted areas need a random sample of points, since drawn polygons and rasters "
-                "favour some ground over the rest; draw one with `geohmm sample`"
+                "error-adjusted areas need a random sample of points, or of segments with the fields segment, "
+                "stratum and weight, since other polygons and rasters favour some ground over the rest; "
+                "draw one with `geohmm sample`"
             )
-        check_coding(survey := weigh_sample(found, districts), found)
+        survey = SegmentSurvey(found, districts) if has_segments(found) else weigh_sample(found, districts)
+        check_coding(survey, found)
         table = survey.zone_table() if districts else survey.table()
     note_unknown_hectares(table)
     result = districts.label(table)
@@ -99,7 +102,7 @@ def note_unknown_hectares(table: pd.DataFrame) -> None:
         log.warning("The map has no CRS or pixel size, so its hectares are unknown.")
 
 
-def check_coding(survey: Survey, reference: Reference) -> None:
+def check_coding(survey: Survey | SegmentSurvey, reference: Reference) -> None:
     """Refuse numbers that look like another legend's. Names are what they are."""
     if doubt := survey.sample.coding_doubt():
         if reference.rows["label"].dtype.kind == "i":
@@ -111,7 +114,7 @@ def format_areas(table: pd.DataFrame) -> str:
     """Lay out a table from `areas` for a terminal."""
     figures, total = ["percent"], table[["pixels", "hectares"]].sum(min_count=1)
     if "estimate_ha" in table:
-        figures += ["points", *_HEADINGS]
+        figures += list(table.filter(["points", "segments", *_HEADINGS, "efficiency"]))
     return format_table(
         table, ["value", "name"], figures, [] if "zone" in table else [{"name": "total", **total}]
     )
@@ -123,7 +126,7 @@ def format_table(table: pd.DataFrame, texts: list[str], figures: list[str], tota
     forms = dict.fromkeys(table.filter(["zone", *texts]), "") | dict.fromkeys(
         ["pixels", "hectares", *figures], hectares
     )
-    special = {"pixels": ",.0f", "points": ",.0f", "percent": ".2f"}
+    special = {"pixels": ",.0f", "points": ",.0f", "segments": ",.0f", "percent": ".2f", "efficiency": ".1f"}
     lines = [
         [figure(row.get(column), special.get(column, form)) for column, form in forms.items()]
         for row in table.to_dict("records") + totals

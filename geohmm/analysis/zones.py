@@ -149,11 +149,11 @@ class Tally:
         return replace(self, pixels=pixels, areas=areas, others=others)
 
     def table(
-        self, zones: slice = slice(None), estimate: Estimate | None = None, points: Any = None
+        self, zones: slice = slice(None), estimate: Estimate | None = None, **others: np.ndarray
     ) -> pd.DataFrame:
         """Return the rows of `geohmm areas` for some zones, indexed by their numbers from 0.
 
-        A sample gives an `estimate` of the areas and its `points` on each mapped class, both (zone, class).
+        A sample gives an `estimate` of the areas and `others` columns, all (zone, class).
         """
         values = [*self.legend.values, *[None] * len(self.others), self.source.key.rejected, None]
         names = [*self.legend.names, *self.others, *GAP_NAMES]
@@ -166,7 +166,7 @@ class Tally:
         if estimate:
             for name, areas in estimate.parts("estimate").items():  # no ground is truly rejected or nodata
                 table[f"{name}_ha"] = np.where(is_class, areas.ravel() * unit, np.nan)
-            table["points"] = points.ravel().astype(int)
+        table = table.assign(**{name: column.ravel() for name, column in others.items()})
         return table[is_class | (pixels > 0)]
 
 

@@ -15,6 +15,7 @@ from geohmm.io.maps.write import to_raster
 from geohmm.io.raster.grid import Grid
 from geohmm.legend import MapLegend
 from geohmm.model.model import Model
+from geohmm.training.by_date import accuracy_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,6 +49,11 @@ class Result:
     holdout: "Assessment | None" = field(repr=False)
     scene: xr.DataArray = field(repr=False)
     _outcome: Outcome = field(repr=False)
+
+    @property
+    def by_date(self) -> pd.DataFrame | None:
+        """For a trained season: each class's held-out accuracy, with the images up to each date."""
+        return accuracy_table(self.model)
 
     @cached_property
     def confidence(self) -> xr.DataArray:

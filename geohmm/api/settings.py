@@ -66,6 +66,8 @@ class Settings(NamedTuple):
             *self.training,
             source.model,
             source.legend,
+            source.previous,
+            source.rotation,
             self.input.mask,
             self.input.aoi,
             self.fitting.init,

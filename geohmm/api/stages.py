@@ -29,12 +29,14 @@ from geohmm.legend import Legend, MapLegend
 from geohmm.model.model import Model
 from geohmm.options import AnyDecoding
 from geohmm.training import initial, review
+from geohmm.training.by_date import quote_accuracy, with_accuracy_by_date
 from geohmm.training.classifier import predict
 from geohmm.training.held_out import FEWEST_FIELDS, format_training_table
 from geohmm.training.initial import InitialState
 from geohmm.training.pooling import Pool, read_pool
 from geohmm.transfer.bands import open_for
 from geohmm.transfer.novelty import describe_domain, reject_unknown, report_unknown
+from geohmm.transfer.previous import Previous
 from geohmm.transfer.saved import transfer_model
 
 log = logging.getLogger("geohmm")
@@ -146,6 +148,7 @@ def map_scene(
         from geohmm.io.parcels import Parcels
         from geohmm.objects.labelling import GaussianProcess, ParcelOutcome
     parcels, process = output.parcels is not None and Parcels(output.parcels, scene.grid), None
+    previous = None if source.previous is None else Previous(source.previous, scene)
     model, planes, trainer, held_out, first_labels, training = start(
         scene, array, settings, decoding, saved, pool
     )
@@ -160,6 +163,8 @@ def map_scene(
     loop, fields, radius, holdout = make_loop(planes, model, fitting), None, None, None
     if trainer:
         model, training = trainer.validate(model, loop, planes, choose_priors=source.priors is None)
+        assert pool
+        model = with_accuracy_by_date(model, trainer, [one.bands for one in pool.samples], bool(pool.sources))
         if parcels and trainer.season:
             process = GaussianProcess.fit(trainer)
         fields, radius, trainer = trainer.scene_fields(), trainer.radius(), None  # the passes need its memory
@@ -174,6 +179,15 @@ def map_scene(
             )  # fmt: skip
     if pool and fields:
         review.name_suspects(pool, fields)
+    if expected := quote_accuracy(model, scene.named_bands):
+        log.log(logging.DEBUG if pool and not pool.samples else logging.INFO, "%s", expected)
+    if previous:
+        previous.fit(
+            model,
+            planes,
+            source.rotation,
+            pool.labelled if pool and pool.sources and not source.holdout else None,
+        )
     if planes is not scene:
         scene.forget_windows()
     kept = (
@@ -189,6 +203,7 @@ def map_scene(
         order=order,
         first_labels=first_labels,
         planes=kept,
+        prior=previous,
     )
     if parcels:
         outcome = ParcelOutcome.of(outcome, parcels.shapes, scene, process)
@@ -205,6 +220,8 @@ def map_scene(
         "settings": _record(array, settings, model, training),
         "history": loop.history,
         "stopped": loop.stopped,
+        "expected": expected,
+        "by_date": {"classes": model.legend.names, **{str(day): row for day, row in model.by_date.items()}},
     }
     labels = label_array(
         indices,
@@ -275,6 +292,7 @@ def _record(
         "priors": model.priors.round(6).tolist(),
         "classes": source.classes,
         "parcels": "".join(names([output.parcels])),
+        "previous": "".join(names([source.previous])),
         "holdout": source.holdout,
         "reject": output.reject,
         "reject_unknown": output.reject_unknown,

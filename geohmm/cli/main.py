@@ -131,6 +131,12 @@ def print_result(command: str, result: Any, given: dict[str, Any]) -> None:
             click.echo(f"\n{result.accuracy.headline}\nOpen {result.report} in a browser.")
         case "extract":
             log.info(f"Wrote {len(result):,} pixels of {result['field'].nunique():,} fields to {output}.")
+        case "fields":
+            log.info(f"Wrote {len(result):,} fields to {output}.")
+        case "sample" if "segments" in given:
+            log.info(
+                f"Wrote {len(result)} segments to {output}. Split each by crop, and fill in `reference`."
+            )
         case "sample":
             log.info(
                 "Wrote %d points to %s. Enter each one's true class in the field `reference`.",

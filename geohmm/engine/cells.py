@@ -1,7 +1,7 @@
 """The fixed grid of cells, and the work on one chunk: read each cell with its halo, decode it and count."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -25,6 +25,8 @@ from geohmm.model.model import Model
 from geohmm.window import Window
 
 CELL = 512
+
+Prior = Callable[[np.ndarray, Window], None]  # adds log priors to the scores of the tile that holds a window
 
 
 def cell_size(channels: int, multiple: int = 1) -> int:
@@ -96,6 +98,7 @@ class ModelPass(Pass):
     soft: bool = True  # count probabilities where the method has them, rather than labels
     sample_share: float = 1.0
     seed: int = 0
+    prior: Prior | None = None
 
     @cached_property
     def decoder(self) -> Decoder:
@@ -122,7 +125,7 @@ class ModelPass(Pass):
         """Label a chunk. `kept` (plane, y, x) is filled with the first few planes of `certainty`."""
         labels, totals = np.full(chunk.shape, NODATA, np.uint8), Totals()
         for cell, tile, last in self._tiles(read, chunk, packed):
-            scores, place = self.model.emission.scores(tile.spectra), cell.within(chunk).slices
+            scores, place = self._scores(tile, cell), cell.within(chunk).slices
             decoded = self.decoder.decode(
                 tile, scores if kept is None else planes.copy(scores), last, self.sweeps
             )
@@ -145,9 +148,15 @@ class ModelPass(Pass):
         out = np.full((*wanted.shape, *chunk.shape), np.nan, np.float32)
         for cell, tile, last in self._tiles(read, chunk, packed):
             assert last is not None
-            scores = self.model.emission.scores(tile.spectra)
+            scores = self._scores(tile, cell)
             out[..., *cell.within(chunk).slices] = self.certainty(tile, scores, Decoded(last))[wanted]
         return out
+
+    def _scores(self, tile: Tile, cell: Window) -> np.ndarray:
+        scores = self.model.emission.scores(tile.spectra)
+        if self.prior:
+            self.prior(scores, self.around(cell))
+        return scores
 
     def _tiles(
         self, read: ReadWindow, chunk: Window, packed: Sequence[bytes]

@@ -68,6 +68,7 @@ class Loop:
             soft=self.soft,
             sample_share=share,
             seed=self.seed,
+            prior=passes.prior,
         )
 
     def sketch(self, model: Model, windows: Passes) -> Model:

@@ -23,7 +23,7 @@ from geohmm.compute.runner import (
     visit_chunks,
 )
 from geohmm.compute.store import LabelStore, Packed, Totals, pack, unpack
-from geohmm.engine.cells import Layout, ModelPass, Pass
+from geohmm.engine.cells import Layout, ModelPass, Pass, Prior
 from geohmm.io.blocks import SMALLEST_BLOCK, BlockKey
 from geohmm.io.reader import Pixels
 from geohmm.io.source import Feed, Source, fits_cluster, reading_from
@@ -41,6 +41,8 @@ class Passes:
     Labels go to the `store`, if there is one. On a cluster they stay on the workers, and so do the pixels of
     an array that fits there. The first `planes` of `ModelPass.certainty` are kept for the outputs.
     """
+
+    prior: Prior | None = None  # of each pixel of this scene
 
     def __init__(
         self, pixels: Pixels, layout: Layout, store: LabelStore | None = None, planes: int = 0

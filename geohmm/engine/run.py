@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 
 from geohmm.compute.runner import on_the_client
 from geohmm.compute.store import LabelStore, unpack
-from geohmm.engine.cells import Layout, ModelPass, cell_size
+from geohmm.engine.cells import Layout, ModelPass, Prior, cell_size
 from geohmm.engine.loop import Loop
 from geohmm.engine.passes import Passes, store_labels
 from geohmm.engine.scene import Scene
@@ -86,6 +86,7 @@ def label_scene(
     order: np.ndarray,
     first_labels: da.Array | None,
     planes: int,
+    prior: Prior | None,
 ) -> Outcome:
     """Converge and label every pixel. `planes` of `ModelPass.certainty` are kept for the outputs.
 
@@ -98,10 +99,12 @@ def label_scene(
         scene.storage,
         scene.thorough,
         model,
+        prior,
         asdict(fitting) | {"init": getattr(first_labels, "name", "")},
     )
     cell = cell_size(max(decoder.classes, len(scene.pixels.array)), decoder.cell_multiple)
     passes = start_passes(scene.pixels, cell, running, inputs, planes)
+    passes.prior = prior
     fallbacks, first = decoder.fallback_strengths * (scene.thorough and on_sample), model
     if (sampling and loop.learn) or fallbacks:
         for factor in (1, *fallbacks):  # if smoothing wipes out a cluster, start again with less
@@ -122,7 +125,7 @@ def label_scene(
     log.log(logging.WARNING if loop.stopped == "max-iter" else logging.INFO, "%s", loop.verdict)
     if loop.lost.any():
         log.warning("Hardly any pixel has class %s.", ", ".join(np.array(legend.names)[loop.lost[order]]))
-    step = ModelPass(model=model, storage=scene.storage, layout=passes.layout)
+    step = ModelPass(model=model, storage=scene.storage, layout=passes.layout, prior=prior)
     return Outcome(model.reordered(order).replace(legend=legend), step, passes, order)
 
 

@@ -1,6 +1,7 @@
 """A fitted model, its JSON file, and the migration of earlier formats."""
 
 import re
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,7 +23,7 @@ from geohmm.model.features.features import Features
 from geohmm.model.features.filters import EDGE
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.spectra import fewest_bands
-from geohmm.options import MAX_CLASSES, MAX_MODEL_BYTES, METHODS, AnyDecoding
+from geohmm.options import MAX_CLASSES, MAX_MODEL_BYTES, METHODS, AnyDecoding, Share
 
 VERSION = 3
 EDGE_1 = 3.0  # the denoising filter's, in format 1
@@ -121,6 +122,8 @@ class Model(Struct, kw_only=True, eq=False, forbid_unknown_fields=True):
     temperature: Annotated[float, Meta(gt=0)] = 1.0  # calibrates probabilities
     own_weight: Annotated[float, Meta(ge=0, le=1000)] = 0.0  # of a pixel's own evidence in them
     shares: ClassShares | None = None  # with these, the priors are estimated again on each scene
+    by_date: dict[date, list[Share | None]] = {}  # held-out accuracy of each class, and then of all
+    label_years: tuple[int, ...] = ()  # those in which the seasons of the training data began
     codes: dict[int, str] = {}  # a register's further codes, with the classes that they are grouped into
     familiar: ApplicabilityDomain = field(default_factory=ApplicabilityDomain)
 
@@ -157,7 +160,8 @@ class Model(Struct, kw_only=True, eq=False, forbid_unknown_fields=True):
             for name, array in self.context.items()
         }
         shares = self.shares and ClassShares(self.shares.labelled[order], self.shares.temperature)
-        model = self.replace(priors=self.priors[order], shares=shares, context=context)
+        by_date = {day: [row[at] for at in (*order, -1)] for day, row in self.by_date.items()}
+        model = self.replace(priors=self.priors[order], shares=shares, context=context, by_date=by_date)
         if self.emission.describes_classes:
             return model.replace(emission=self.density.reordered(order))
         # The classes of probabilities are their bands.
@@ -244,6 +248,7 @@ def _unsound_part(model: Model) -> str | None:
             shares.shape == (classes,) and (shares > 0).all()
             for shares in (model.priors, model.shares.labelled if model.shares else model.priors)
         ),
+        "by_date": lambda: all(len(row) == classes + 1 for row in model.by_date.values()),
         "context": lambda: all(
             array.shape == ((features.planes,) if name == "noise" else (classes,) * CLASS_AXES.get(name, 0))
             and (array >= 0).all()

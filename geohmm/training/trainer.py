@@ -112,6 +112,11 @@ class Trainer:
         """All the model's steps, with a season's fitted projection."""
         return self._trial.final.features if self.season else self.steps  # type: ignore[return-value]
 
+    @property
+    def fits(self) -> dict[int, Fit]:
+        """What was fitted without each fold."""
+        return self._trial.fits
+
     def fit(self) -> Any:
         """Return the emission."""
         return self._trial.final.emission
@@ -172,7 +177,7 @@ class Trainer:
         return class_table(self.legend, self.counts, fields, confusion)
 
     @cached_property
-    def _areas(self) -> np.ndarray:
+    def areas(self) -> np.ndarray:
         """The labelled pixels that each one read stands for."""
         return (self.counts.clip(1) / np.bincount(self.pixels.classes))[self.pixels.classes]
 
@@ -184,7 +189,7 @@ class Trainer:
     def _draws(self) -> Draws:
         """Draw pixels for the networks. Large fields, classes and sources count for less than their size."""
         (values, classes, _, scenes, *_), rng = self.pixels, np.random.default_rng(self.seed)
-        weights = self._areas * np.bincount(self.groups, self._areas)[self.groups] ** (SIZE_POWER - 1)
+        weights = self.areas * np.bincount(self.groups, self.areas)[self.groups] ** (SIZE_POWER - 1)
         firsts = np.unique(self.groups, return_index=True)[1]
         for kinds in classes * (scenes.max() + 1) + scenes, classes:
             fields = np.bincount(kinds[firsts])
@@ -213,7 +218,7 @@ class Trainer:
             network = network.after(project.centre, project.matrix)
         rows = self.planes_of(features, pixels.values)
         columns = rows if self.roughness is None else np.column_stack([rows, self.roughness])
-        sample = FieldSample.of(columns, pixels.classes, self.groups, self._areas * chosen)
+        sample = FieldSample.of(columns, pixels.classes, self.groups, self.areas * chosen)
         units, texture = features.step(Standardise), self.roughness is not None
         data = TrainingData(rows[chosen], pixels.classes[chosen], units, sample, texture, network)
         emission = density_class(self.emission).train(self.emission, data)
@@ -271,7 +276,7 @@ class Trainer:
                 projector = Projector(self.season.filler, features.step(Project))
                 windows, storage = windows.through(projector, projector.storage.nodata), projector.storage
             folds.append(Fold(self.folds == number, features, emission, windows, storage))
-        return Validation(folds, self.pixels, self.groups, self._areas, self._trial.scores)
+        return Validation(folds, self.pixels, self.groups, self.areas, self._trial.scores)
 
 
 def read_trainer(

@@ -94,6 +94,26 @@ def suspects(curves: pd.DataFrame, fields: pd.DataFrame, classes: Any, legend: L
     return svg.getvalue()
 
 
+def accuracy_by_date(rows: dict[str, Any], legend: Legend) -> bytes | None:
+    """A line for each of the `classes` that the map still has, from their accuracies under each date."""
+    names, colours = rows.pop("classes", ()), dict(zip(legend.names, legend.colours, strict=True))
+    if len(rows) < 2 or not {*names} <= {*colours}:
+        return None
+    svg, days, table = io.BytesIO(), np.array([*rows], "M8[D]"), 100 * np.array([*rows.values()], float).T
+    with _figure(svg, (9.2, 3.4)) as figure:
+        ax = figure.subplots()
+        lines = [
+            ax.plot(days, row, color=colours[name])[0]
+            for name, row in zip(names[:MOST_CLASSES], table, strict=False)
+        ]
+        lines += ax.plot(days, table[-1], color="black", linewidth=2.5)
+        ax.set(xlabel="last image", ylabel="held-out accuracy, %", ylim=(0, 101))
+        labels = [xml_text(name)[:30] for name in (*names[:MOST_CLASSES], "all classes")]
+        figure.legend(lines, labels, loc="outside right upper", frameon=False)
+        _by_month(ax)
+    return svg.getvalue()
+
+
 def _by_month(ax: Any) -> None:
     ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=2, maxticks=6))
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, show_offset=False))

@@ -21,6 +21,7 @@ from geohmm.analysis.report.imagery import SPARSER, Imagery
 from geohmm.analysis.report.rounding import significant
 from geohmm.analysis.report.tables import accuracy_parts, area_rows, district_parts
 from geohmm.analysis.survey.reference import read_reference
+from geohmm.analysis.survey.segments import SegmentSurvey, has_segments
 from geohmm.analysis.zones import Tally, Zones
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError, public, public_name
@@ -86,12 +87,18 @@ def report(
     source = checked_map(labels, nodata)
     check_output(output, overwrite=overwrite, inputs=[labels, source.files, image, zones, reference])
     districts = Zones(source.grid, zones, zone_field)
-    frame, survey = Frame.of(source.grid), None
+    frame = Frame.of(source.grid)
+    survey: Any = None
     parts: dict[str, Any] = {}
     if reference is not None:
         found = read_reference(source, reference, field, match=match)
         accuracy, survey = assess_reference(found, districts)
-        parts = accuracy_parts(accuracy) | {"by_points": found.kind == "points"}
+        if has_segments(found):
+            survey = SegmentSurvey(found, districts)
+        parts = accuracy_parts(accuracy) | {
+            "by_points": found.kind == "points",
+            "by_segments": has_segments(found),
+        }
         training = (source.run or {}).get("settings", {}).get("training") or ()
         parts["on_training"] = isinstance(reference, str | os.PathLike) and public_name(reference) in training
     if survey and not match:
@@ -119,7 +126,7 @@ def report(
         frame=frame,
         map=_png(frame.upright(preview.rgba(legend))),
         entries=list(zip(legend.names, legend.colours, strict=True)),
-        **parts | _run_parts(source.run or {}),
+        **parts | _run_parts(source.run or {}, legend),
     )
     with staged(output, overwrite=overwrite) as scratch:
         scratch.write_text(page, "utf-8")
@@ -175,9 +182,12 @@ def _day(text: str) -> str:
     return str(text) if pd.isna(day) else f"{day.day} {day.month_name()} {day.year}"
 
 
-def _run_parts(run: dict[str, Any]) -> dict[str, Any]:
+def _run_parts(run: dict[str, Any], legend: Legend) -> dict[str, Any]:
     settings, chart = run.get("settings", {}), charts.convergence(run.get("history", []))
+    by_date = charts.accuracy_by_date(dict(run.get("by_date") or {}), legend)
     return {
+        "expected": run.get("expected"),
+        "by_date": by_date and data_url(by_date, "svg+xml"),
         "dates": sorted(settings.get("dates") or ()),
         "settings": {name: _in_words(value) for name, value in settings.items() if value is not None},
         "stopped": run.get("stopped"),

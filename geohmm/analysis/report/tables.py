@@ -40,6 +40,8 @@ def district_parts(
     """`table` is indexed by zone number, and `classes` are rows from `area_rows`."""
     table = _sized(table)
     totals = table.groupby(level=0)[["size", *table.columns.intersection(["points"])]].sum()
+    if "segments" in table:
+        totals["points"] = table.groupby(level=0)["segments"].first()
     listed = totals[totals["size"] > 0].nlargest(MOST_DISTRICTS, "size").sort_index()
     # A class may be known by its name alone, and several may share a name.
     by_class = table.set_index([table["value"].fillna(0), "name"], append=True).swaplevel(0, 2).sort_index()

@@ -48,6 +48,9 @@ class Reference:
     rows: pd.DataFrame
     match: bool = False
     key: MapLegend = default(default_factory=MapLegend)
+    parts: Any = None  # the attributes of polygons, with their `shapes` in pixels and any `labels`
+    shapes: Any = None
+    labels: Any = None
 
     def __post_init__(self) -> None:
         self.on_data = _on_data(self.rows, self.source)
@@ -116,9 +119,8 @@ def read_reference(source: LabelMap, reference: Any, field: str | None, match: b
         rows = _point_rows(source, shapes, true, _read_design(attributes, name), name)
         return Reference(source, name, "points", rows, match)
     if dimensions == {2}:
-        return Reference(
-            source, name, "polygons", _polygon_rows(source, shapes[true.index], true, name), match
-        )
+        rows = _polygon_rows(source, shapes[true.index], true, name)
+        return Reference(source, name, "polygons", rows, match, parts=attributes, shapes=shapes, labels=true)
     raise GeohmmError(
         f"{name} has lines or mixed geometries; give a reference of only points or only polygons"
     )

@@ -142,7 +142,7 @@ class Survey:
     def table(self) -> pd.DataFrame:
         """Return the mapped and estimated areas of all the ground that was sampled."""
         points = np.bincount(self.sample.mapped, minlength=len(self.sample.names))
-        return self.tally.table(slice(1), self.sample.areas(), points)
+        return self.tally.table(slice(1), self.sample.areas(), points=points)
 
     def zone_table(self) -> pd.DataFrame:
         """Return the mapped and estimated areas of each zone."""
@@ -153,7 +153,9 @@ class Survey:
                 "cover. To estimate whole zones, draw the sample with --zones.", gaps,
             )  # fmt: skip
         estimate = district_areas(self.sample, self.members, self.areas[ZONES], pixels, self.areas[0])
-        return self.tally.table(ZONES, estimate, sums_by(zone, self.sample.mapped[point], None, pixels.shape))
+        return self.tally.table(
+            ZONES, estimate, points=sums_by(zone, self.sample.mapped[point], None, pixels.shape).astype(int)
+        )
 
 
 def encode_frames(zones: da.Array, numbers: np.ndarray, shapes: np.ndarray, areas: PixelAreas) -> np.ndarray:

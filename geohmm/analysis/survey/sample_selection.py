@@ -25,6 +25,7 @@ from geohmm.analysis.maps import (
     zone_numbers,
 )
 from geohmm.analysis.survey.reference_sample import FEWEST, encode_frames
+from geohmm.analysis.survey.segments import draw_segments, square_frame
 from geohmm.analysis.zones import Zones
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError
@@ -46,7 +47,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("geohmm")
 
-DEFAULT_COUNT = 500
+DEFAULT_COUNT, DEFAULT_SEGMENTS = 500, 50
 MAX_COUNT = 1_000_000
 CHUNK = 2048  # fixed, so that a seed gives the same points however the map was chunked
 CANDIDATES = 20  # for each point, where pixels differ in area
@@ -65,6 +66,7 @@ def sample(
     labels: MapSource,
     n: int | None = None,
     *,
+    segments: float | None = None,
     zones: Any = None,
     zone_field: str | None = None,
     confidence: Any = None,
@@ -84,6 +86,10 @@ def sample(
         The map: a path, or an array of labels.
     n
         Points in all (500 by default), shared among the classes by area. Rejected pixels get points too.
+    segments
+        Draw squares with this side in metres instead, 50 by default. Their strata are the zones, or else
+        compact blocks of the map. They have `segment`, `reference`, `stratum`, `weight` (the segments that
+        one stands for) and `stratum_segments`.
     zones, zone_field
         Polygons, and the attribute that names them. Only they are sampled, each by the square root of
         its area. Nodata within them gets points too.
@@ -121,6 +127,13 @@ def sample(
     if output is not None:
         check_parcels_output(output, overwrite=overwrite, inputs=[labels, source.files, zones, confidence])
     source.check_placed()
+    if segments is not None:
+        if confidence is not None or target_se or min_per_class or as_table:
+            raise GeohmmError(
+                "segments are polygons, and are drawn without regard to the classes; write a layer such as "
+                ".gpkg, and drop --confidence, --target-se and --min-per-class"
+            )
+        return _segments(source, Zones(source.grid, zones, zone_field), segments, n, seed, output, overwrite)
     source, areas = replace(source, codes=recut(source.codes, CHUNK)), PixelAreas(source.grid)
     districts, whole, sure = (
         Zones(source.grid, zones, zone_field),
@@ -175,6 +188,29 @@ def sample(
     elif output:
         write_frame(points, "Point", output, overwrite=overwrite, style=_form(legend))
     return points
+
+
+def _segments(
+    source: LabelMap,
+    zones: Zones,
+    metres: float,
+    n: int | None,
+    seed: int,
+    output: PathLike | None,
+    overwrite: bool,
+) -> "gpd.GeoDataFrame":
+    frame = square_frame(source, zones, metres, count := n or DEFAULT_SEGMENTS)
+    sizes = frame.groupby("stratum").size()
+    if count < 2 * len(sizes):
+        raise GeohmmError(f"{count} segments cannot give two to each of {len(sizes)} zones; raise -n")
+    drawn = draw_segments(source, frame, allocate(count, sizes, sizes, 2), seed)
+    if output:
+        form = _form(source.key.legend(source.key.classes or source.count()))
+        form = replace(
+            form, hidden=("stratum", "weight", "stratum_segments"), read_only=("segment",), see_through=True
+        )
+        write_frame(drawn, "Polygon", output, overwrite=overwrite, style=form)
+    return drawn
 
 
 def points_per_class(asked: int | None, count: int, classes: int, *, may_grow: bool, sure: bool) -> int:

@@ -55,6 +55,7 @@ class LayerStyle:
     hidden: Collection[str] = ()
     read_only: Collection[str] = ()
     outlined: str | None = None  # a QGIS expression: polygons for which it is true get a red outline
+    see_through: bool = False  # so that an image shows under the polygons
 
     def qml(self, geometry_type: str) -> str:
         """Return the style as QGIS stores it."""
@@ -66,7 +67,9 @@ class LayerStyle:
         for at, value in enumerate({**self.colours, "": None}):  # QGIS takes "" for any other value
             label = self.labels.get(value, str(value) or "other")
             SubElement(categories, "category", value=str(value), symbol=str(at), label=label, render="true")
-            symbol = SubElement(symbols, "symbol", type=kind, name=str(at))
+            symbol = SubElement(
+                symbols, "symbol", type=kind, name=str(at), alpha="0.4" if self.see_through else "1"
+            )
             colour = {colour_option: self.colours.get(value, _OTHER_COLOUR)}
             _add_options(SubElement(symbol, "layer", {"class": layer_class}), colour | options)
             if self.outlined:
