@@ -36,7 +36,8 @@ log = logging.getLogger("geohmm")
 MOST_UNLIKE = 1 / 3  # of the ground that lay within the model's limit in its own scene
 ROUGHNESS_SHIFT = 0.25  # in logs; well within the spread of one class
 WHOLE = 0.8  # of a calendar's dates, near which a whole season has images
-DELAYS = sorted(range(-32, 33, 8), key=abs)  # days by which a year may be early or late
+DELAYS = sorted(range(-32, 33, 4), key=abs)  # days by which a year may be early or late
+SAME_MIX = 5.0  # docs/methods.md has the trials behind it
 OTHER_YEAR = 1.5  # times the temperature, at which the scores of another year meet the priors
 FURTHER = 3.0  # times the lower quartile of distances; in a model's own scene its radius is more
 PIXELS = 4000
@@ -101,9 +102,8 @@ def _fitting(model: Model, scene: Scene, adapt: bool) -> tuple[Model, Scene]:
     if model.features.is_season:
         filler = model.features.step(GapFill).on(model.bands, observed, storage)
         projector = Projector(filler, model.features.step(Project))
-        # Part of a season would be moved to the days that tell most.
-        if other_year and is_whole and model.shares and goes_by_curves(model):
-            projector = _in_step(model, projector, scene.windows.sample(PIXELS))
+        if other_year and model.shares and goes_by_curves(model):
+            projector = _in_step(model, projector, scene.windows.sample(PIXELS), SAME_MIX * (not is_whole))
         report_dates(filler, scene)
         scene = scene.project(projector)
     windows, familiar = scene.spectra(model.features), model.familiar
@@ -121,11 +121,17 @@ def _fitting(model: Model, scene: Scene, adapt: bool) -> tuple[Model, Scene]:
     radius = max(familiar.radius, FURTHER * float(np.nanquantile(nearest(model.density, windows), 0.25)))
     report_unknown(unknown_share(model.density, radius, windows))
     model = _for_roughness(model.replace(familiar=replace(familiar, radius=radius)), windows)
+    if other_year and not is_whole and model.shares:  # EM would take an early year for another mix of crops
+        return model.replace(priors=model.shares.priors(np.zeros((len(model.legend), 0)))), scene
     return with_priors(model, scene, OTHER_YEAR**other_year), scene
 
 
-def _in_step(model: Model, projector: Projector, stored: np.ndarray) -> Projector:
-    """Move another year by the days that leave the model least in doubt (Nyborg and others 2022)."""
+def _in_step(model: Model, projector: Projector, stored: np.ndarray, same_mix: float) -> Projector:
+    """Move another year by the days that leave the model least in doubt (Nyborg and others 2022).
+
+    Part of a season would be moved to the days that tell most, so there the divergence of the classes' shares
+    from the labels' counts too, `same_mix` times.
+    """
     assert model.shares
     doubts = []
     for delay in DELAYS:
@@ -133,7 +139,9 @@ def _in_step(model: Model, projector: Projector, stored: np.ndarray) -> Projecto
         planes = projector.project.apply(rows := rows[np.isfinite(rows[:, 0])])
         scores = np.hstack(list(model.emission.scores(Spectra.from_rows(planes))))[:, : len(rows)]
         chances = softmax(scores / model.shares.temperature + np.log(model.shares.labelled)[:, None])
-        doubts.append(-np.sum(chances * np.log(chances)))
+        shares = model.shares.labelled
+        divergence = shares @ np.log(shares / chances.mean(1))
+        doubts.append(same_mix * divergence - np.mean(np.sum(chances * np.log(chances), 0)))
     if delay := DELAYS[np.argmin(doubts)]:
         log.info(
             "Taking the season as %d days %s than the model's.", abs(delay), ("earlier", "later")[delay > 0]
