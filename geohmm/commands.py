@@ -37,8 +37,6 @@ class Command:
         The module that has its function.
     help
         Its help page. What follows a line with `\b` is not wrapped, and is left out of the QGIS dialog.
-    job
-        The heading that `geohmm --help` lists it under.
     has_sections
         Whether its help lists the options under the headings of `SECTIONS`.
     spelt_out
@@ -50,12 +48,11 @@ class Command:
         home: str,
         help: str,
         *,
-        job: str = "Commands",
         has_sections: bool = False,
         spelt_out: bool = False,
         **options: Option,
     ) -> None:
-        self.home, self.help, self.job, self.options = home, inspect.cleandoc(help), job, options
+        self.home, self.help, self.options = home, inspect.cleandoc(help), options
         self.has_sections, self.spelt_out = has_sections, spelt_out
 
 
@@ -132,6 +129,19 @@ PARCELS = Option("FILE", "Polygons or points.", reads="vector")
 READING = _from_segment(*SECTIONS["Input"], "threads", "workers", "scheduler", "overwrite")
 ABOUT_THE_IMAGE: dict[str, Any] = {
     name: replace(option, needs=("image",)) for name, option in SECTIONS["Input"].items() if name != "nodata"
+}
+
+# Help lists these options first, and the commands under these headings.
+EVERYDAY = (
+    "output", "train", "field", "classes", "model", "legend", "parcels", "aoi", "season", "min_area",
+    "confidence", "overwrite",
+)  # fmt: skip
+JOBS = {
+    "Make a map": ("demo", "segment", "fit", "extract", "years"),
+    "Look at images": ("info", "composite", "series", "phenology", "fields"),
+    "Tidy a map": ("recode", "sieve", "polygonize"),
+    "Measure and publish": ("areas", "sample", "assess", "parcels", "change", "report"),
+    "Set up": ("qgis_plugin",),
 }
 
 COMMANDS = {

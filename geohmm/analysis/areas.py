@@ -81,9 +81,9 @@ def areas(
         found = read_reference(source, reference, field)
         if found.kind != "points" and not has_segments(found):
             raise GeohmmError(
-                "error-adjusted areas need a random sample of points, or of segments with the fields segment, "
-                "stratum and weight, since other polygons and rasters favour some ground over the rest; "
-                "draw one with `geohmm sample`"
+                "error-adjusted areas need a random sample of points, or of segments with the fields "
+                "segment, stratum and weight, since other polygons and rasters favour some ground over the "
+                "rest; draw one with `geohmm sample`"
             )
         survey = SegmentSurvey(found, districts) if has_segments(found) else weigh_sample(found, districts)
         check_coding(survey, found)

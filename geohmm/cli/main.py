@@ -7,14 +7,13 @@ import logging
 import os
 import re
 import sys
-from collections import defaultdict
 from typing import Any
 
 import click
 
 import geohmm
 from geohmm.cli.process import guard_console, stop_on_signals
-from geohmm.commands import COMMANDS, SECTIONS
+from geohmm.commands import COMMANDS, EVERYDAY, JOBS, SECTIONS
 from geohmm.errors import GeohmmError
 from geohmm.options import Option, flag
 
@@ -24,7 +23,8 @@ log = logging.getLogger("geohmm")
 _NO_MEMORY = re.compile(
     r"(?i)cannot allocate|start new thread|failed to map segment|bad_alloc|not enough memory"
 )
-_HEADINGS = {next(iter(options)): heading for heading, options in SECTIONS.items()} | {"output": "Result"}
+_FIRST = "Everyday options"
+_HEADINGS = {name: heading for heading, names in {**SECTIONS, _FIRST: EVERYDAY}.items() for name in names}
 
 
 def make_parameter(name: str, option: Option) -> click.Parameter:
@@ -101,12 +101,11 @@ class Subcommand(click.Command):
         return typed[-1]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections, heading = defaultdict(list), "Options"
+        sections: dict[str, list] = {heading: [] for heading in (_FIRST, *SECTIONS, "Options")}
         for parameter in self.get_params(ctx):
-            if self.declared.has_sections:
-                heading = _HEADINGS.get(str(parameter.name), heading)
             if isinstance(parameter, click.Option):
-                sections[heading].append(parameter.get_help_record(ctx))
+                heading = _HEADINGS.get(str(parameter.name)) if self.declared.has_sections else None
+                sections[heading or "Options"].append(parameter.get_help_record(ctx))
         _write_sections(formatter, sections)
 
 
@@ -157,18 +156,17 @@ def print_result(command: str, result: Any, given: dict[str, Any]) -> None:
 
 def _write_sections(formatter: click.HelpFormatter, sections: dict[str, Any]) -> None:
     for heading, rows in sections.items():
-        with formatter.section(heading):
-            formatter.write_dl(rows)
+        if rows:
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
 
 class Toolbox(click.Group):
     """Lists the commands by job, and reports bad input as one line."""
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list] = {command.job: [] for command in COMMANDS.values()}
-        for name, command in sorted(COMMANDS.items()):
-            sections[command.job].append((name.replace("_", "-"), command.help.splitlines()[0]))
-        _write_sections(formatter, sections)
+        rows = {name: (name.replace("_", "-"), one.help.splitlines()[0]) for name, one in COMMANDS.items()}
+        _write_sections(formatter, {job: [rows[name] for name in names] for job, names in JOBS.items()})
 
     def invoke(self, ctx: click.Context) -> object:
         try:

@@ -123,12 +123,12 @@ class Phenology:
     @classmethod
     def of(cls, scene: Scene) -> Self:
         bands, (name, sources) = scene.bands, greenness(scene.bands)
+        calendar = dated([name], _days(bands.take(sources[:, 0]), STEP, "phenology"))
         others = {*np.array(bands.variables)[~bands.timeless]}
         if name != "ndvi" and len(others) > 1:
             raise GeohmmError(
                 f"without red and nir, any of {listed(sorted(others))} may show growth; name one with --bands"
             )
-        calendar = dated([name], _days(bands.take(sources[:, 0]), STEP, "phenology"))
         if len(sources) <= 3:
             raise GeohmmError(
                 f"phenology needs four dates or more, and the input has {len(sources)}; add some"

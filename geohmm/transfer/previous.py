@@ -18,7 +18,7 @@ from geohmm.io.reader import ReadWindow
 from geohmm.io.scene.region import open_aligned, read_aligned
 from geohmm.io.years import read_rotation
 from geohmm.kernels.planes import RING
-from geohmm.methods.years import Chain
+from geohmm.methods.years import ITERATIONS, Chain
 from geohmm.model.bands import Storage
 from geohmm.model.calibration import softmax
 from geohmm.model.features.filters import window_means
@@ -30,6 +30,7 @@ log = logging.getLogger("geohmm")
 SIDE, WINDOWS, STRIDE = 256, 48, 8  # of the sample, which needs a few thousand fields
 MOST_CLASSES = 32  # of last year's; rarer ones say nothing
 TRUSTS = np.linspace(0, 0.95, 20)  # below 1, so that clear evidence can overrule any rotation
+DAMPING_FIELDS, DAMPING_PIXELS = 8, 50  # that are added to each row of a learnt rotation, at even odds
 FIELDS = 30  # from which training tells more of the rotation than the scene does
 
 
@@ -61,7 +62,7 @@ class Previous:
         return np.where(self.values[places] == values, places, -1)
 
     def fit(self, model: Model, planes: Scene, rotation: Any, labelled: Any) -> None:
-        """Take the `rotation` table, or learn it from this year's `labelled` fields, or else from the scene."""
+        """Take the `rotation` table, or learn it from the `labelled` fields, or else from the scene."""
         heat = model.shares.temperature if model.shares else 1.0 + model.emission.describes_classes
         windows = [
             one for one in planes.grid.extent.cut(SIDE) if not (one & self.aligned[1].footprint).is_empty
@@ -86,11 +87,11 @@ class Previous:
             tried = lifts[before]
         elif fields.shape[1] >= FIELDS:
             how = "the training fields"
-            lifts = self._learnt(fields[0], np.eye(len(chances))[fields[1]].T, fields.shape[1])
+            lifts = self._learnt(fields[0], np.eye(len(chances))[fields[1]].T, DAMPING_FIELDS)
             tried = lifts[before]
         else:
             # Each half of the windows judges what the other half taught.
-            learn = partial(self._learnt, fields=None)
+            learn = partial(self._learnt, damping=DAMPING_PIXELS)
             halves = [learn(before[half != side], chances[:, half != side]) for side in (0, 1)]
             how, lifts = "the scene", learn(before, chances)
             tried = np.array(halves)[half.astype(int), before]
@@ -131,25 +132,24 @@ class Previous:
             places.append((find_name(name, legend.names, self.name) or by_value)[0])
         if max(places) < 0:
             raise GeohmmError(
-                f"{self.name} has none of the rotation's classes; name them with `geohmm recode`, or drop --rotation"
+                f"{self.name} has none of the rotation's classes; name them with `geohmm recode`, "
+                "or drop --rotation"
             )
         counts = np.bincount(np.array([*places, -1])[before] + 1, minlength=len(legend) + 1)[1:] + 1e-3
         shares = np.array([counts / counts.sum(), chances.mean(1)])
-        [lifts] = Chain(read_rotation(rotation, legend), np.ones(2), shares, np.ones(1, int)).lifts  # type: ignore[arg-type]
+        given: Any = read_rotation(rotation, legend)
+        [lifts] = Chain(given, np.ones(2), shares, np.ones(1, int)).lifts
         return np.vstack([lifts, np.ones(len(legend))])[[*places, -1]]
 
-    def _learnt(self, before: np.ndarray, chances: np.ndarray, fields: int | None) -> np.ndarray:
+    def _learnt(self, before: np.ndarray, chances: np.ndarray, damping: int) -> np.ndarray:
         """Return lifts as `_given` does, by EM on pixels' classes of last year and probabilities of this."""
         known, (classes, count) = before >= 0, (len(chances), len(self.values))
         members, chances = np.eye(count)[before[known]], chances[:, known]
         shares = (chances.sum(1) + 1e-3) / (chances.sum() + 1e-3 * classes)
         rotation = np.tile(shares, (count, 1))
-        for _ in range(ITER):
+        for _ in range(ITERATIONS):
             joint = chances.T * (rotation / shares)[before[known]]
             pairs = members.T @ (joint / joint.sum(1, keepdims=True))
-            pairs += shares * (PF if fields else PS)
+            pairs += shares * damping
             rotation = pairs / pairs.sum(1, keepdims=True)
         return np.vstack([rotation / shares, np.ones(classes)])
-
-
-ITER, PF, PS = 10, 8, 50

@@ -1,10 +1,12 @@
-"""Estimators for a survey of segments, which regress each one's surveyed area of a crop on its mapped area."""
+"""Estimators that regress each segment's surveyed area of a crop on its mapped area."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from geohmm.analysis.survey.intervals import TAIL, Estimate, ratio
+
+CAUTION, SLIGHT = 1.5, 0.05  # the least that gave 95% coverage in simulated surveys
 
 
 class Segments(NamedTuple):
@@ -35,38 +37,30 @@ class Segments(NamedTuple):
 def regression_estimate(sample: Segments, mapped: np.ndarray, ground: float) -> tuple[Estimate, np.ndarray]:
     """Return the combined regression estimate (Cochran 1977, 7.10), and its efficiency over the survey alone.
 
-    `mapped` are the map's areas of the classes on all the `ground`. The variance allows for each segment's
-    leverage, and the interval for the few segments that hold most of a good map's errors.
+    `mapped` are the map's areas of the classes on all the `ground`. The standard error is Cochran's. The
+    interval is wider, as it allows for each segment's leverage and for errors that the sample missed.
     """
     scale = ground / (sample.weight @ sample.size)
     y, x = (sample.deviations(areas) * scale for areas in (sample.surveyed, sample.mapped))
     slope = ratio((x * y).sum(0), (x * x).sum(0))
     total = scale * sample.weight @ (sample.surveyed - slope * sample.mapped) + slope * mapped
-    leverage = ratio(x * x, (x * x).sum(0))
-    squares = np.square((y - slope * x) / (1 - leverage).clip(0.5))
-    variance = squares.sum(0)
-    freedom = ratio(variance**2, np.square(squares).sum(0) / 3).clip(
-        2, max(len(y) - sample.stratum.max() - 2, 2)
-    )
-    # A segment that the sample missed may hold an error as large as the usual one among all classes.
-    unseen = (
-        UNSEEN
-        * np.sort(squares.max(0))[len(total) // 2]
-        * np.sqrt(ratio(np.minimum(total, ground), total.max()).clip(0))
-    )
-    return _interval(total, variance, variance + unseen, freedom, ground), ratio((y * y).sum(0), variance)
-
-
-UNSEEN = 0.5
+    residuals, freedom = np.square(y - slope * x), max(len(y) - sample.stratum.max() - 2, 1)
+    variance = residuals.sum(0) * (freedom + 1) / freedom
+    jackknifed = residuals / np.square((1 - ratio(x * x, (x * x).sum(0))).clip(0.5))
+    # A good map errs in few segments, so a sample that missed them must not give a narrow interval.
+    largest = max(jackknifed.max(), (SLIGHT * ground / len(y)) ** 2)
+    unseen = largest * (CAUTION * np.cbrt(ratio(variance, variance.max())) + SLIGHT)
+    estimate = _interval(total, variance, jackknifed.sum(0) + unseen, freedom, ground)
+    return estimate, ratio((y * y).sum(0), variance)
 
 
 def _interval(
-    total: np.ndarray, variance: np.ndarray, wider: np.ndarray, freedom: np.ndarray, most: object
+    total: np.ndarray, variance: np.ndarray, wider: np.ndarray, freedom: int, most: Any
 ) -> Estimate:
     from scipy.special import stdtrit
 
     half = stdtrit(freedom, 1 - TAIL) * np.sqrt(wider)
-    value, low, high = np.clip([total, total - half, total + half], 0, most)  # type: ignore[call-overload]
+    value, low, high = np.clip([total, total - half, total + half], 0, most)
     return Estimate(value, np.sqrt(variance), low, high)
 
 
@@ -116,4 +110,5 @@ def district_estimates(
     predicted, errors = predicted.clip(0) * unit, errors * unit**2
     if whole is not None:
         predicted *= ratio(whole, predicted.sum(0))
-    return _interval(predicted, errors, errors, np.array(max(len(district) - 2, 2)), ground[:, None])
+    wider = CAUTION * errors + errors.mean(1, keepdims=True) / 4
+    return _interval(predicted, errors, wider, max(len(district) - 2, 1), ground[:, None])

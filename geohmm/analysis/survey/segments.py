@@ -142,8 +142,8 @@ class SegmentSurvey:
         labelled = surveyed.sum(1)
         if len(uneven := wholes.index[abs(labelled - size) > SLIVERS * size]):
             raise UnfitSample(
-                f"the labelled polygons of {name} leave gaps or overlap in segment {listed(uneven, 8)}; label "
-                "all of each segment once, with 'other' for ground of no class, or leave all of it blank"
+                f"the labelled polygons of {name} leave gaps or overlap in segment {listed(uneven, 8)}; "
+                "label all of each segment once, with 'other' for ground of no class, or leave it all blank"
             )
         design, stretch = parts.groupby("segment").first(), (size / labelled.clip(1))[:, None]
         weight, strata = design["weight"].to_numpy(), pd.factorize(design["stratum"])[0]
@@ -169,8 +169,8 @@ class SegmentSurvey:
         chance = SURELY * np.sqrt(np.square(weight * (size - size.mean())).sum()) / self.areas[0].sum()
         if abs(shares.sum() - 1) > UNSAMPLED + chance:
             raise UnfitSample(
-                f"by their weights, the segments of {name} stand for {shares.sum():.0%} of the ground; a weight "
-                "is the number of segments that one stands for, and --zones gives the ground that was sampled"
+                f"by their weights, the segments of {name} stand for {shares.sum():.0%} of the ground; "
+                "give as weight the segments that each stands for, and as --zones the ground that was sampled"
             )
 
     def table(self) -> pd.DataFrame:
