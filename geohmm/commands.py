@@ -244,7 +244,9 @@ COMMANDS = {
         """,
         spelt_out=True,
         input=INPUT,
-        output=_output("A .tif or .zarr; with --parcels a layer such as .gpkg, or .csv, .xlsx or .json."),
+        output=_output(
+            "A .tif or .zarr; with --parcels a layer such as .gpkg, or .csv, .xlsx or .json.", "table"
+        ),
         parcels=PARCELS,
         **READING,
     ),

@@ -97,6 +97,7 @@ def phenology(input: Any, output: PathLike | None = None, **options: Any) -> pd.
 
     Examples
     --------
+    >>> import numpy as np
     >>> dates = ["2024-03-01", "2024-05-01", "2024-07-01", "2024-09-01"]
     >>> curve = np.array([0.2, 0.8, 0.8, 0.2])[:, None, None] * np.ones((8, 8))
     >>> geohmm.phenology(curve, dates=dates).sel(band="cycles").max().compute().item()

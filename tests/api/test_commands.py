@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import geohmm
 from geohmm.cli.main import main
-from geohmm.commands import COMMANDS
+from geohmm.commands import COMMANDS, EVERYDAY, JOBS
 from geohmm.options import flag
 from tests import stub
 
@@ -117,9 +117,16 @@ def test_further_images_of_a_report_follow_image():
     assert "in order" in refusal("report", "m.tif", "-o", "r.html", *images, "--dates", "2024-01-01")
 
 
-def test_help_lists_commands_by_job(monkeypatch):
-    monkeypatch.setattr(COMMANDS["sieve"], "job", "Clean a map")
-    assert "\nClean a map:\n  sieve  Merge patches" in CliRunner().invoke(main, ["--help"]).output
+def test_help_lists_every_command_under_its_job_and_everyday_options_first():
+    assert sorted(name for names in JOBS.values() for name in names) == sorted(COMMANDS)
+    assert "\nTidy a map:\n  recode " in CliRunner().invoke(main, ["--help"]).output
+    first = (
+        CliRunner()
+        .invoke(main, ["segment", "--help"])
+        .output.split("Everyday options:\n")[1]
+        .split("\n\n")[0]
+    )
+    assert sum(line.startswith("  -") for line in first.splitlines()) == len(EVERYDAY) == 12
 
 
 def test_the_stub_is_current():

@@ -20,11 +20,12 @@ from tests.io.made import fields, landsat
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The cluster page, the papers' experiments and the benchmarks have tests of their own.
+# The cluster page and the benchmarks have tests of their own.
 RUNNABLE = [
     page
     for page in PAGES
-    if page.stem not in ("clusters", "papers", "performance", "architecture", "changelog")
+    if re.search(r"^```(sh|python)$", page.read_text(), re.MULTILINE)
+    and page.stem not in ("clusters", "performance")
 ]
 
 
@@ -85,6 +86,9 @@ def check_output(words, path):
 def test_the_code_runs(page, farm, monkeypatch):
     monkeypatch.chdir(farm.parent)
     word_for_word = page.stem in ("README", "tutorial")
+    if page.stem == "office":
+        monkeypatch.chdir(farm)
+        word_for_word = True
     if not word_for_word:
         lay_out_files(farm)
     blocks = re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)

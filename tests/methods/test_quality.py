@@ -91,7 +91,7 @@ def test_cep_keeps_a_rare_class_in_heavy_noise_and_says_when_hard_updates_lose_i
     truth = 1 + ((abs(x - 64) < 12) | (abs(y - 64) < 8))
     image = 0.8 * truth + np.random.default_rng(0).normal(size=truth.shape)
     assert kappa(geohmm.segment(image, train=truth, method="cep").labels, truth) > 0.6
-    assert not caplog.text
+    assert [message.split(" to ")[0] for message in caplog.messages] == ["Too few fields"]
     geohmm.segment(image, train=truth, method="cep", update="hard")
     assert "Hardly any pixel has class 2" in caplog.text
 

@@ -50,7 +50,7 @@ def test_files_and_fields_are_declared_so_that_they_get_pickers(tmp_path):
                 assert described[facts["field_of"].upper()]["kind"] in ("vector", "layer")
             if facts["writes"] in ("file", "table"):  # the picker offers the endings that the help names
                 endings = re.findall(r" \.([a-z]+)", facts["help"])
-                assert endings and "tif" not in endings, name
+                assert endings and ("tif" not in endings or "gpkg" in endings), name  # a raster or a layer
 
 
 def test_progress_notes_and_tables_reach_the_dialog(monkeypatch, capsys):
