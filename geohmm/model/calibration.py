@@ -42,6 +42,14 @@ class ClassShares(Struct, forbid_unknown_fields=True):
             shares = mapped + LABELS_WEIGHT * (self.labelled - mapped)
         return shares**self.temperature / np.sum(shares**self.temperature)
 
+    def steady_priors(self, scores: np.ndarray) -> np.ndarray:
+        """Return the labels' shares, each times the factor by which the map still falls short of it."""
+        priors, likelihoods = self.labelled, softmax(2 * scores / self.temperature)  # context sharpens them
+        for _ in range(SHARE_ROUNDS * bool(scores.size)):
+            mapped = priors**2 * np.mean(likelihoods / (priors**2 @ likelihoods), 1) + 1e-3
+            priors = priors * (self.labelled**2 / mapped / priors) ** 0.25
+        return priors**self.temperature / np.sum(priors**self.temperature)
+
 
 def with_pixel_evidence(
     posterior: np.ndarray, scores: np.ndarray, priors: np.ndarray, pixel_weight: float, temperature: float

@@ -11,7 +11,7 @@ from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError
 from geohmm.methods.decoder import decoder_class
 from geohmm.model.bands import SAME_DATE, Storage, days_apart, into_year_of, other_months
-from geohmm.model.calibration import ClassShares, softmax
+from geohmm.model.calibration import softmax
 from geohmm.model.emissions.emission import ONLY_SMOOTHS, add_up_evenly
 from geohmm.model.features.filters import median_roughness, window_means
 from geohmm.model.features.season import GapFill, Project, Projector
@@ -65,17 +65,23 @@ def transfer_model(
     return model.replace(decoding=decoding, context=context), scene
 
 
-def with_priors(model: Model, planes: Scene, doubt: float = 1) -> Model:
-    """Return the model with priors for this scene, unless it has fixed ones. `doubt` weakens the scores."""
+def with_priors(model: Model, planes: Scene, doubt: float = 1, *, steady: bool = False) -> Model:
+    """Return the model with priors for this scene, unless it has fixed ones. `doubt` weakens the scores.
+
+    `steady` priors do not follow the scene's mix of crops, which an early or late year would feign.
+    """
     if not model.shares:
         return model
     # Decoders pool their evidence, and so do these means.
-    scores = window_means(model.emission.scores(planes.spectra(model.features)), 1)[::3, :, ::3]
-    scores, shares = (
-        np.hstack(list(scores)),
-        ClassShares(model.shares.labelled, model.shares.temperature * doubt),
+    scores = np.hstack(
+        list(window_means(model.emission.scores(planes.spectra(model.features)), 1)[::3, :, ::3])
     )
-    return model.replace(priors=shares.priors(scores[:, np.isfinite(scores[0])].astype(float)))
+    scores = scores[:, np.isfinite(scores[0])].astype(float)
+    if steady:
+        return model.replace(priors=model.shares.steady_priors(scores))
+    return model.replace(
+        priors=replace(model.shares, temperature=model.shares.temperature * doubt).priors(scores)
+    )
 
 
 def _check_probabilities(model: Model, scene: Scene) -> None:
@@ -121,9 +127,7 @@ def _fitting(model: Model, scene: Scene, adapt: bool) -> tuple[Model, Scene]:
     radius = max(familiar.radius, FURTHER * float(np.nanquantile(nearest(model.density, windows), 0.25)))
     report_unknown(unknown_share(model.density, radius, windows))
     model = _for_roughness(model.replace(familiar=replace(familiar, radius=radius)), windows)
-    if other_year and not is_whole and model.shares:  # EM would take an early year for another mix of crops
-        return model.replace(priors=model.shares.priors(np.zeros((len(model.legend), 0)))), scene
-    return with_priors(model, scene, OTHER_YEAR**other_year), scene
+    return with_priors(model, scene, OTHER_YEAR**other_year, steady=other_year and not is_whole), scene
 
 
 def _in_step(model: Model, projector: Projector, stored: np.ndarray, same_mix: float) -> Projector:
