@@ -59,6 +59,41 @@ def test_the_date_that_varies_is_taken():
         dates_in(["a_15-01-24", "a_20-02-24"])
 
 
+@pytest.mark.parametrize(
+    "spans",
+    [
+        "20240115_20240131 20240316_20240331",  # periods
+        "2024-01-15_2024-06-01 2024-03-16_2024-04-01",  # the first image was processed last
+        "20240115_20240601 20240316_20240601",
+        "20240601_20240115 20240601_20240316",
+    ],
+)
+def test_names_with_two_dates_are_read_by_the_one_that_is_certain(tmp_path, spans):
+    paths = [pair(tmp_path / f"farm_{span}.tif", seed) for seed, span in enumerate(spans.split())]
+    scene = open_stored([*paths[::-1], write(tmp_path / "dem.tif", noise(1))])
+    assert identities(scene) == [*PAIRS, ("dem", "NaT", 0)]
+    np.testing.assert_array_equal(scene[2:4], noise(2, seed=1))
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        "20240602_20240115 20240601_20240316 20240603_20240501",  # the day of processing comes first
+        "20240601_20240115 20240601_20240316 20240602_20240501",
+        "20240101_20240115 20240101_20240316 20240401_20240501",  # two periods start together
+        "20240101T01_20240115T02 20240101T03_20240316T04 20240401T05_20240501T06",
+    ],
+)
+def test_names_with_two_doubtful_dates_ask_for_them(tmp_path, spans):
+    paths = [write(tmp_path / f"ndvi_{span}.tif", noise(1, seed=n)) for n, span in enumerate(spans.split())]
+    with pytest.raises(GeohmmError, match=r"could be 2024-\S+ or 2024-.*--dates 2024-01-15,"):
+        open_stored(paths)
+    days = [*DAYS, "2024-05-01"]
+    scene = open_stored(paths[::-1], dates=days[::-1])
+    assert identities(scene) == [("ndvi", day, number) for number, day in enumerate(days, 1)]
+    np.testing.assert_array_equal(scene, [noise(1, seed=n)[0] for n in range(3)])
+
+
 def test_doubtful_names_ask_for_dates(tmp_path):
     paths = [pair(tmp_path / f"{day}.tif", seed) for seed, day in enumerate(["03-01-2024", "01-03-2024"])]
     with pytest.raises(GeohmmError, match=r"day first or month first.*--dates"):

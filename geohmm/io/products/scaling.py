@@ -80,7 +80,10 @@ def landsat_toa(delivery: Delivery, paths: Mapping[str, str]) -> dict[str, Scali
     """Scale to top-of-atmosphere reflectance, corrected for the sun's height; a thermal band to radiance."""
     found = delivery.named(rf"{delivery.identifier}_MTL\.(txt|xml|json)")
     if not found:
-        log.warning("%s has no MTL file, so its values stay digital numbers.", delivery.name)
+        log.warning(
+            "%s has no MTL file, so its values stay digital numbers; put that file beside the bands.",
+            delivery.name,
+        )
         return {}
     path = min(found, key=lambda path: not file_name(path).lower().endswith(".txt"))
     # NAME = value, "NAME": "value" or <NAME>value<

@@ -175,7 +175,9 @@ def granules_of_array(source: Any, name: str, *, is_file: bool = False) -> list[
     if isinstance(source, xr.Dataset):
         arrays = images_in(source)
         if not (siblings := len(arrays)):
-            raise GeohmmError(f"{name} has no variable with y and x dimensions to use as a band")
+            raise GeohmmError(
+                f"{name} has no variable with y and x dimensions; give a Dataset that holds images"
+            )
     else:
         arrays = [_labelled(source)]
     grid = Grid.of(max(arrays, key=lambda array: "grid_mapping" in array.encoding | array.attrs))
@@ -249,7 +251,7 @@ def _variable(dimensions: Dimensions, grid: Grid, path: str | None, files: tuple
     """Choose how an array is read: from its file, by the reader that made it, or as Dask's chunks."""
     array, name = dimensions.array, path or "the array"
     if array.dtype.kind not in "biuf":
-        raise GeohmmError(f"{name} holds {array.dtype} values; an image needs real numbers")
+        raise GeohmmError(f"{name} holds {array.dtype} values; convert them to real numbers first")
     kind = array.dtype.str[1:]
     if array.attrs.get("_Unsigned") == "true":
         kind = kind.replace("i", "u")
@@ -289,7 +291,7 @@ def _bands(dimensions: Dimensions, variable: ArrayRaster) -> list[Band]:
         values, count = np.array(otherwise, float).ravel(), variable.count
         if len(values) not in (1, count) and len(set(values)) > 1:
             raise GeohmmError(
-                f"{variable.name} has {count} bands but {len(values)} {coordinate}s; correct them"
+                f"{variable.name} has {count} bands but {len(values)} {coordinate}s; correct or drop that attribute"
             )
         return np.resize(values, count).tolist()
 

@@ -72,7 +72,9 @@ def choose(
             )
         chosen = [band for key in keys for band in known[key]]
     if not chosen or len(set(chosen)) < len(chosen):
-        raise GeohmmError(f"choose at least one band, and each only once; got {listed(wanted or ['none'])}")
+        raise GeohmmError(
+            f"choose at least one band with --bands, and each only once; got {listed(wanted or ['none'])}"
+        )
     if len(chosen) > MAX_BANDS:
         raise GeohmmError(
             f"the scene has {len(chosen)} bands, over the limit of {MAX_BANDS}; pass --bands or --season"
@@ -233,11 +235,11 @@ def _summary(granule: Granule) -> list[str]:
 def _check_same_place(first: BandSource, other: BandSource, *, same_day: bool) -> None:
     """Refuse to stack scenes of different ground as dates. Neighbours were meant as a mosaic."""
     if other.grid.has_transform != first.grid.has_transform or bool(other.grid.gcps) != bool(first.grid.gcps):
-        remedy = "georeference them alike"
+        cause = "they are not georeferenced alike; give both a CRS and a transform, or leave one out"
     elif (shared := shared_ground(other.grid, first.grid)) >= NEIGHBOURS:
         return
     elif not shared or same_day:
-        remedy = "pass --mosaic to join scenes side by side"
+        cause = "they show different ground; pass --mosaic to join scenes side by side"
     else:
         log.warning(
             "%s and %s hardly overlap, yet are stacked as dates; pass --mosaic to join them.",
@@ -247,7 +249,7 @@ def _check_same_place(first: BandSource, other: BandSource, *, same_day: bool) -
         return
     raise GeohmmError(
         f"{first.name} ({describe(first.grid)}) and {other.name} ({describe(other.grid)}) "
-        f"cannot be stacked, as they show different ground; {remedy}"
+        f"cannot be stacked, as {cause}"
     )
 
 

@@ -139,10 +139,9 @@ def _border_of(granule: Granule) -> float | None:
     for value, count in flat.items():
         if count >= _MOST and not granule.is_timeless:
             log.warning(
-                "%s has a border of %g, which will get a class; if it is fill, pass --nodata.",
-                granule.name,
-                value,
-            )
+                "%s has a border of %g, which will get a class; if it is fill, pass that value as --nodata.",
+                granule.name, value,
+            )  # fmt: skip
     return None
 
 

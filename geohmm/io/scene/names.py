@@ -59,27 +59,41 @@ def dates_in(names: Sequence[str], *, strict: bool = True) -> list[Dated]:
 
     All are read in the one order of day and month that fits the most. If `strict`, doubt is refused.
     """
-    usual, day_first, month_first = (
-        [_find(name, _YEAR_FIRST + forms) for name in names] for forms in ([], _DAY_FIRST, _MONTH_FIRST)
-    )
-    found = max(usual, day_first, month_first, key=_count)
+    forms = [_YEAR_FIRST + order for order in ([], _DAY_FIRST, _MONTH_FIRST)]
+    readings = usual, day_first, month_first = [[_find(name, one) for name in names] for one in forms]
+    found = max(readings, key=_count)
     if strict and day_first != month_first and _count(day_first) == _count(month_first):
         if _varies(found):
-            _refuse(next(name for at, name in enumerate(names) if day_first[at] != month_first[at]))
+            name = next(name for at, name in enumerate(names) if day_first[at] != month_first[at])
+            _refuse(name, "could be day first or month first")
         return usual
-    if _varies(found) or len(names) < 2:
+    if _varies(found):
+        if strict:
+            _check_second_dates(names, found, forms[readings.index(found)])
         return found
-    if _count(found) == len(names):
-        later = dates_in([one.rest for one in found], strict=False)
-        if _varies(later) and _count(later) == len(names):
-            return later
     if _count(found):
-        return found
+        later = dates_in([one.rest for one in found], strict=strict)
+        is_complete = all(one.date for one, first in zip(later, found, strict=True) if first.date)
+        return later if _varies(later) and is_complete else found
     short = [_SHORT_YEAR.search(name) for name in names]
     if strict and all(short) and len({match and match[0] for match in short}) > 1:
-        _refuse(names[0])
+        _refuse(names[0], "has a year of two digits")
     loose = [_find(name, _LOOSE) for name in names]
     return loose if _varies(loose) else found
+
+
+def _check_second_dates(names: Sequence[str], found: list[Dated], forms: list[re.Pattern[str]]) -> None:
+    """Refuse names with two dates that both vary, unless the first is surely the image's.
+
+    It is if it comes before the second, as the start of a period or an acquisition does, and if it tells
+    apart all names that differ only in their dates and times.
+    """
+    seconds, seen = [_find(one.rest, forms) for one in found], dict[Hashable, str]()
+    for name, (first, _), (second, rest) in zip(names, found, seconds, strict=True):
+        if first and second:
+            is_shared = seen.setdefault((first, re.sub(r"T\d+", "", rest)), second) != second
+            if is_shared or (second < first and _varies(seconds)):
+                _refuse(name, f"could be {first} or {second}")
 
 
 def without_dates(name: str) -> str:
@@ -137,8 +151,11 @@ def _day(text: str, option: str) -> str:
     raise GeohmmError(f"{option} has {text}, which is no date; write it as in 2024-03-31")
 
 
-def _refuse(name: str) -> NoReturn:
-    raise GeohmmError(f"the date in {name} could be day first or month first; give the dates with --dates")
+def _refuse(name: str, doubt: str) -> NoReturn:
+    raise GeohmmError(
+        f"the date in {name} {doubt}; give one for each image, in the order of the input, "
+        "as in --dates 2024-01-15,2024-02-20"
+    )
 
 
 def _varies(found: list[Dated]) -> bool:

@@ -168,7 +168,7 @@ def region_of(grid: Grid, aoi: Any, mask: Any) -> tuple[Mask, list[str], list[st
         window &= window_over(Grid(grid.shape), shapely.total_bounds(shapes))
         if window.is_empty or not shapely.area(shapes).any():
             raise GeohmmError(
-                f"{name_of(aoi)} encloses no part of the scene; an area of interest needs polygons"
+                f"{name_of(aoi)} encloses no part of the scene; give --aoi polygons that overlap it, and check their CRS"
             )
         parts.append((f"outside {name_of(aoi)}", partial(_burn, shapes, 0)))
     elif aoi is not None:

@@ -278,7 +278,9 @@ def _with_timeless(granules: list[Granule], mosaic: bool) -> list[Granule]:
     images = [one for one in granules if not one.is_timeless]
     dated = {one.variables for one in images if one.date}
     for stray in (one for one in images if not one.date and one.variables in dated):
-        log.warning("%s has no date, so the images keep their order; --dates gives them theirs.", stray.name)
+        log.warning(
+            "%s has no date, so the images keep their order; state all dates with --dates.", stray.name
+        )
         return [replace(one, date=None, step=one.step and None) for one in granules]
     has_stacks, is_series = (
         any(len(one.variables) > 1 for one in images),
