@@ -54,6 +54,12 @@ class GeohmmError(ValueError):
             cause = cause.__context__
 
 
+def unreadable(source: object, error: BaseException, remedy: str) -> GeohmmError:
+    """Return the error for a file that a library cannot read. Its advice, after the cause, is left out."""
+    cause = re.split(r"[\n;]|\. [A-Z]", public(error))[0].rstrip(".:")
+    return GeohmmError(f"cannot read {source} ({cause}); {remedy}")
+
+
 def _public_within(value: object) -> object:
     """Take the secrets out of an error's text, path or tuple of arguments."""
     if type(value) is tuple:

@@ -102,6 +102,17 @@ def remove_scratch_folders() -> None:
         _remove(folder)
 
 
+def write_whole(path: Path, content: bytes) -> None:
+    """Write a file and its folders, so that no kill or other writer leaves a part of it under that name."""
+    scratch = path.with_name(f".{secrets.token_hex(6)}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        scratch.write_bytes(content)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
 def find_sidecars(path: Path) -> dict[Path, bool]:
     """Return the existing files that a new `path` displaces, each with whether it may be deleted."""
     found = {}

@@ -1,6 +1,7 @@
 """A rectangle of pixels."""
 
 from collections.abc import Iterator
+from math import prod
 from operator import call
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ class Window(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.shape[0] * self.shape[1]
+        return prod(self.shape)
 
     @property
     def is_empty(self) -> bool:
@@ -62,9 +63,7 @@ class Window(NamedTuple):
 
     def within(self, other: "Window") -> "Window":
         """Return the same pixels, counted from `other`'s corner."""
-        return Window(
-            self.top - other.top, self.bottom - other.top, self.left - other.left, self.right - other.left
-        )
+        return self.moved(-other.top, -other.left)
 
     def grid_windows(self, height: int, width: int, corner: tuple[int, int] = (0, 0)) -> Iterator["Window"]:
         """Yield the windows of a grid anchored at `corner` that meet this one, in reading order."""

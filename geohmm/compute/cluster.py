@@ -91,9 +91,7 @@ def compute_on(
         raise GeohmmError(
             "--workers starts local processes and --scheduler joins a cluster; give one of them"
         )
-    with ExitStack() as stack:
-        stack.enter_context(cache.in_use())
-        stack.enter_context(tuned())
+    with cache.in_use(), tuned(), ExitStack() as stack:
         client = None if threads else active_client()
         if workers:
             client = stack.enter_context(_local_cluster(workers, threads or max(CPU_COUNT // workers, 1)))
@@ -167,14 +165,10 @@ def _connect(scheduler: str) -> "Client":
         raise GeohmmError(f"no Dask scheduler answers at {scheduler}; check the address and port") from error
 
 
-def _clear_cache() -> None:
-    cache.clear()
-
-
 def _clear_workers(client: "Client", held: dict[str, dict[Any, Any]]) -> None:
     """Free their held results and cached blocks, without waiting long for a worker that is busy or gone."""
     with suppress(Exception):  # the cluster may be what failed
         for results in held.values():
             while results:  # an array that refers to one may wait long for the garbage collector
                 results.popitem()[1].args[0].release()
-        client.sync(client.run, _clear_cache, on_error="ignore", callback_timeout=0.5)
+        client.sync(client.run, cache.clear, on_error="ignore", callback_timeout=0.5)

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from math import prod, sqrt
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask.array as da
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("geohmm")
 
 Graph = dict[Key, Any]
+
+LONGEST_BATCH = 64  # tasks; their results and their place in a checkpoint wait for the last of them
 
 
 class Runtime(NamedTuple):
@@ -122,16 +125,8 @@ def find_workers(held: Sequence[Task]) -> list[str]:
     return [min(holders[future.key], default="") for future in futures]
 
 
-class _Meter:
-    """Counts the bytes that this process has fetched."""
-
-    total = 0
-
-    def add(self, size: int) -> None:
-        self.total += size
-
-
-fetched, _in_pool = _Meter(), threading.local()
+fetched = SimpleNamespace(total=0)  # the bytes that this process has fetched
+_in_pool = threading.local()
 IN_FLIGHT = 64  # requests
 
 
@@ -202,6 +197,11 @@ def hold(name: str, graph: Graph, tasks: Sequence[Task | TaskRef], **batching: A
     return [*held[name].values()]
 
 
+def batched(items: Any, size: int) -> list[Any]:
+    """Cut a list or an array into slices of this size, and a shorter last one."""
+    return [items[at : at + size] for at in range(0, len(items), size)]
+
+
 def same(value: Any) -> Any:
     return value
 
@@ -257,7 +257,8 @@ def visit_chunks(
     else:
         nodes = [TaskRef(key) for key in keys.flat]
     tasks = [Task(None, function, nodes[number], *given) for number, given in wanted]
-    batching = {"longest": 64 if alone else 1, "task_bytes": max(prod(array.chunksize) * array.itemsize, 1)}
+    task_bytes = max(prod(array.chunksize) * array.itemsize, 1)
+    batching = {"longest": LONGEST_BATCH if alone else 1, "task_bytes": task_bytes}
     run(graph, tasks, lambda number, value: consume(wanted[number][0], value), title, **batching)
 
 

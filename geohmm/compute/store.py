@@ -14,7 +14,7 @@ import zstandard
 from numpy.typing import DTypeLike
 
 from geohmm.errors import GeohmmError
-from geohmm.files import PathLike, Scratch
+from geohmm.files import PathLike, Scratch, write_whole
 from geohmm.version import __version__
 from geohmm.window import Window
 
@@ -96,7 +96,9 @@ class StoredBytes:
     store: "LabelStore"  # whose folder lasts as long as anything refers to it
 
     def __bytes__(self) -> bytes:
-        return self.store.read(self.path)
+        if (content := self.store.intact(self.path)) is None:
+            raise GeohmmError(f"{self.path} was deleted or damaged while it was in use; run again")
+        return content
 
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
         return bytes, (bytes(self),)
@@ -119,7 +121,7 @@ class LabelStore:
                     f"{checkpoint} holds other files; name a new or empty folder for the checkpoint"
                 )
             self._write(mark, release + fingerprint.encode())
-        elif not (found := self._intact(mark) or b"").startswith(release):
+        elif not (found := self.intact(mark) or b"").startswith(release):
             raise GeohmmError(
                 f"checkpoint {checkpoint} is from another version of geohmm, or damaged; name a new folder"
             )
@@ -134,27 +136,20 @@ class LabelStore:
         name = path.relative_to(self.folder).as_posix().encode()
         return zlib.crc32(content, zlib.crc32(name)).to_bytes(SEAL)
 
-    def _intact(self, path: Path) -> bytes | None:
+    def intact(self, path: Path) -> bytes | None:
+        """Return a file's content, unless it is missing or damaged."""
         try:
             sealed = path.read_bytes()
         except OSError:
             return None
         return content if sealed[-SEAL:] == self._seal(path, content := sealed[:-SEAL]) else None
 
-    def read(self, path: Path) -> bytes:
-        if (content := self._intact(path)) is None:
-            raise GeohmmError(f"{path} was deleted or damaged while it was in use; run again")
-        return content
-
     def _write(self, path: Path, content: bytes | Totals) -> None:
         if isinstance(content, Totals):
             np.savez(buffer := io.BytesIO(), allow_pickle=False, **content)
             content = buffer.getvalue()
-        scratch = path.with_name(f".{path.name}")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            scratch.write_bytes(content + self._seal(path, content))
-            scratch.replace(path)
+            write_whole(path, content + self._seal(path, content))
         except OSError as error:
             elsewhere = "name another --checkpoint" if self.durable else "set TMPDIR"
             raise GeohmmError(
@@ -180,7 +175,7 @@ class LabelStore:
         return totals if totals is not None and self._has_labels(number, chunk) else None
 
     def _has_labels(self, number: int, chunk: Window) -> bool:
-        return all(self._intact(self._path(number, chunk, part)) is not None for part in Packed._fields)
+        return all(self.intact(self._path(number, chunk, part)) is not None for part in Packed._fields)
 
     def resume(self, chunks: Sequence[Window]) -> None:
         """Start again unless the finished passes are intact, as their labels need those of earlier ones."""
@@ -205,7 +200,6 @@ class LabelStore:
         return self._totals(self.folder / f"totals-{number}.npz")
 
     def _totals(self, path: Path) -> Totals | None:
-        if not self.durable or (content := self._intact(path)) is None:
+        if not self.durable or (content := self.intact(path)) is None:
             return None
-        with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-            return Totals(arrays)
+        return Totals(np.load(io.BytesIO(content), allow_pickle=False))

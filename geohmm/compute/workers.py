@@ -17,7 +17,7 @@ from uuid import uuid4
 import dask
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.optimization import cull
-from dask.task_spec import List, Task, TaskRef
+from dask.task_spec import Dict, Task, TaskRef
 from dask.typing import Key
 from distributed import Client, Future, KilledWorker, as_completed
 from distributed.client import ClosedClientError
@@ -244,15 +244,13 @@ def _submit(
         members, whole = [tasks[number] for number in numbers], (f"batch-{name}", turn)
         if worker:
             workers[whole] = worker
-        needed = list({key for task in members for key in task.dependencies})
+        needed = {key: TaskRef(key) for task in members for key in task.dependencies}
         inputs.update(needed)
-        layer[whole] = Task(
-            whole, partial(_run_batch, __version__, members, needed), List(*map(TaskRef, needed))
-        )
+        layer[whole] = Task(whole, partial(_run_batch, __version__, members), Dict(needed))
         wanted.append([whole if part is same else (f"part{k}-{name}", turn) for k, part in enumerate(parts)])
         for key, part in zip(wanted[-1], parts, strict=True):
             layer.setdefault(key, Task(key, _each, part, TaskRef(whole)))
-    layer |= cull(graph, [key for key in inputs if key in graph])[0]
+    layer |= cull(graph, list(inputs & graph.keys()))[0]
     placed = {key: layer.pop(key) for key in workers}
     layers = {
         name: MaterializedLayer(layer),
@@ -266,9 +264,8 @@ def _submit(
     return dict(zip(batches, futures, strict=True))
 
 
-def _run_batch(version: str, tasks: Sequence[Task], keys: Sequence[Key], values: Sequence[Any]) -> list[Any]:
+def _run_batch(version: str, tasks: Sequence[Task], inputs: Graph) -> list[Any]:
     check_version("a worker", __version__, version)  # it may have joined after the others were checked
-    inputs = dict(zip(keys, values, strict=True))
     with tuned(worker=True):
         return [task(inputs) for task in tasks]
 

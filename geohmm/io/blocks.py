@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geohmm.compute.cache import Block, BlockCache, CacheBudget
-from geohmm.compute.runner import IN_FLIGHT, while_waiting
+from geohmm.compute.runner import IN_FLIGHT, batched, while_waiting
 from geohmm.io.reader import Mapped, PerPixel, Pixels
 from geohmm.window import Window
 
@@ -97,10 +97,7 @@ class CachedReader:
         blocks = [block & self.extent for block in window.grid_windows(*self.block_shape, self.corner)]
         for band in self.parts:
             for _, row in groupby(blocks, lambda block: block.top):
-                keys = [BlockKey(block, band, self.name) for block in row]
-                yield from (
-                    keys[at : at + self.side_by_side] for at in range(0, len(keys), self.side_by_side)
-                )
+                yield from batched([BlockKey(block, band, self.name) for block in row], self.side_by_side)
 
     def _decode(self, keys: list[BlockKey]) -> Iterator[np.ndarray]:
         """Decode some blocks of one row, with one read for each run of neighbours."""

@@ -1,5 +1,6 @@
 """Legends from tables, QGIS's colour maps and bands of probabilities, and the values of named classes."""
 
+import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
@@ -54,10 +55,11 @@ def read_legend_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame) or ending_of(source) not in (".qml", ".txt", ".clr", ".csv"):
         return read_table(source)
     if ending_of(source) == ".qml":
+        style = io.StringIO(read_text(source))
         try:
-            entries = pd.read_xml(source, xpath=".//*[@value][@color][@label]", parser="etree", dtype=str)
-        except (OSError, SyntaxError, ValueError) as error:
-            raise GeohmmError(f"{source} is no QGIS style of a paletted raster; check the file") from error
+            entries = pd.read_xml(style, xpath=".//*[@value][@color][@label]", parser="etree", dtype=str)
+        except (SyntaxError, ValueError) as error:
+            raise GeohmmError(f"{source} is no QGIS style of a paletted raster; save one that is") from error
         return entries[["value", "label", "color"]]
     lines = pd.Series(re.findall(r"(?m)^(?!#|INTERPOLATION).*[^\s,;]", read_text(source)), dtype=str)
     lines.index += 1
@@ -89,9 +91,8 @@ def values_by_name(legend: Legend, names: Iterable[str], source: object) -> list
 
 def first_codes(legend: Legend) -> dict[int, int]:
     """Return, for each code, the lowest one that has its name. Codes of one name are one class."""
-    keys = dict(zip(legend.values, map(class_key, legend.names), strict=True))
-    firsts = {key: value for value, key in sorted(keys.items(), reverse=True)}
-    return {value: firsts[key] for value, key in keys.items()}
+    firsts: dict[str, int] = {}
+    return {value: firsts.setdefault(class_key(name), value) for value, name, _ in sorted(legend.entries)}
 
 
 def values_in(legend: Legend, classes: Legend, source: object) -> list[int]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from geohmm.compute.runner import batched
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, ending_of, name_of
 from geohmm.io.raster.grid import Grid
@@ -33,7 +34,7 @@ class Parcels:
         shapes[placed.index] = in_pixels(placed, grid, self.name)
         self.is_thin = ~shapely.is_empty(shapes)
         polygons = np.flatnonzero(self.is_thin & (shapely.get_dimensions(shapes) == 2))
-        for some in np.array_split(polygons, len(polygons) // 2**14 + 1):
+        for some in batched(polygons, 2**14):
             self.is_thin[some[Outlines.of(shapes[some]).spans(grid.extent)[:, 0]]] = False
         corners = np.floor(shapely.get_coordinates(shapely.point_on_surface(shapes[self.is_thin]))).T
         shapes[self.is_thin] = shapely.box(*corners, *corners + 1)

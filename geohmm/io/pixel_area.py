@@ -102,10 +102,8 @@ class PixelAreas:
 
     def _even_cell(self, axis: int) -> int:
         """Return the number of pixels along an axis over which their area hardly changes."""
-        size, probes = (
-            self.grid.shape[axis],
-            (np.linspace(0.5, side - 0.5, _PROBES) for side in self.grid.shape),
-        )
+        size = self.grid.shape[axis]
+        probes = (np.linspace(0.5, side - 0.5, _PROBES) for side in self.grid.shape)
         scale = self.scale(*np.meshgrid(*probes, indexing="ij"))
         if not scale.all():
             return 1

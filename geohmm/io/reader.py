@@ -99,21 +99,7 @@ class PerPixel:
         return out
 
 
-class Derived:
-    """The part of a `Reader` that follows from the pixels that it is made from."""
-
-    def __init__(self, pixels: Pixels, shape: tuple[int, int, int], dtype: np.dtype) -> None:
-        self.pixels, self.shape, self.dtype = pixels, shape, dtype
-        self.block, self.slow = pixels.block, pixels.slow
-
-    def read(self, window: Window) -> np.ndarray:
-        raise NotImplementedError
-
-    def split(self, most: int) -> Sequence[Reader]:
-        return [self]
-
-
-class Mapped(Derived):
+class Mapped:
     """A reader of features or class probabilities: a function of each pixel of another scene.
 
     Its blocks are cached, so halos do not compute them again, and are made from any stored blocks that are
@@ -123,9 +109,13 @@ class Mapped(Derived):
     def __init__(
         self, pixels: Pixels, function: Callable[[np.ndarray], np.ndarray], planes: int, dtype: np.dtype
     ) -> None:
-        super().__init__(pixels, (planes, *pixels.extent.shape), dtype)
+        self.pixels, self.shape, self.dtype = pixels, (planes, *pixels.extent.shape), dtype
+        self.block, self.slow = pixels.block, pixels.slow
         self.apply = PerPixel(function, planes, dtype, pixels.pixel_bytes)
 
     def read(self, window: Window) -> np.ndarray:
         stored = self.pixels.read(window)
         return self.apply(lambda rows: np.ascontiguousarray(stored[:, *rows.within(window).slices]), window)
+
+    def split(self, most: int) -> Sequence[Reader]:
+        return [self]

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
 from math import ceil
 from operator import call
 from typing import Any
@@ -13,7 +13,16 @@ import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from geohmm.compute.cache import DISK, Block, BlockCache, CacheBudget, budget_for, cache
-from geohmm.compute.runner import Graph, active_client, assign_workers, cluster_memory, graph_of, hold, run
+from geohmm.compute.runner import (
+    LONGEST_BATCH,
+    Graph,
+    active_client,
+    assign_workers,
+    cluster_memory,
+    graph_of,
+    hold,
+    run,
+)
 from geohmm.io.blocks import SMALLEST_BLOCK, BlockKey, CachedReader, assemble
 from geohmm.io.reader import Mapped, Pixels
 from geohmm.window import Window
@@ -24,7 +33,6 @@ Feed = tuple[Graph, Callable[[Window], Any]]
 ROW_BYTES = 120 * 2**20  # of blocks under one row of chunks; a wider scene is taken in columns
 SAMPLED_BYTES = 6 * 2**30  # of disk for blocks that a sample has decoded and a pass will want
 NARROWEST_COLUMN = 16  # blocks, as those beside a column are decoded twice
-LONGEST_BATCH = 64  # tasks; their results and their place in a checkpoint wait for the last of them
 PIXEL_SHARE = 0.25  # of a cluster's memory, that a scene's pixels may take for a whole run
 SMALLEST_CHUNK = 512  # of those that are made here
 
@@ -119,22 +127,15 @@ class Source:
 
         `read` reaches `halo` pixels further.
         """
-        (graph, feed), calls = (
-            self.feed(),
-            dict(zip(windows, zip(windows, *arguments, strict=True), strict=True)),
-        )
-        ordered, results = self.in_reading_order(windows), dict[int, Any]()
-        tasks = [
-            Task(None, work, feed(window.grown(halo) & self.extent), *calls[window]) for window in ordered
-        ]
-        run(
-            graph,
-            tasks,
-            results.__setitem__,
-            title or ("Fetching" if self.pixels.slow else None),
-            **self.batching(ordered),
-        )
-        found = {ordered[number]: result for number, result in results.items()}
+        graph, feed = self.feed()
+        calls = dict(zip(windows, zip(windows, *arguments, strict=True), strict=True))
+        ordered, found = self.in_reading_order(windows), {}
+
+        def keep(number: int, result: Any) -> None:
+            found[ordered[number]] = result
+
+        tasks = [Task(None, work, feed(at.grown(halo) & self.extent), *calls[at]) for at in ordered]
+        run(graph, tasks, keep, title or ("Fetching" if self.pixels.slow else None), **self.batching(ordered))
         return [found[window] for window in windows]
 
 
@@ -152,18 +153,15 @@ def _chunk_feed(pixels: Pixels, *, once: bool) -> Feed:
     """
     graph, edges, node_of = _chunks(pixels, once)
     name, keys = pixels.array.name, {}
-    for at in product(*(range(len(edge) - 1) for edge in edges)):
-        keys[at] = BlockKey(
-            Window(*edges[1][at[1] : at[1] + 2], *edges[2][at[2] : at[2] + 2]), edges[0][at[0]], name
-        )
+    for spans in product(*(enumerate(pairwise(edge)) for edge in edges)):
+        at, (bands, rows, cols) = zip(*spans, strict=True)
+        keys[at] = BlockKey(Window(*rows, *cols), bands[0], name)
     chunks = {at: node_of(at, key) for at, key in keys.items()}
     keeps = once and (pixels.reader or not _is_computed(pixels))
     if keeps and fits_cluster(pixels):
         workers = Source(pixels).batching([key.window for key in keys.values()]).get("workers", ())
-        graph, chunks = (
-            {},
-            dict(zip(keys, hold(name, graph, [*chunks.values()], workers=workers), strict=True)),
-        )
+        chunks = dict(zip(keys, hold(name, graph, [*chunks.values()], workers=workers), strict=True))
+        graph = {}
     else:
         label = f"chunk-{uuid4().hex}"
         for at, node in chunks.items():

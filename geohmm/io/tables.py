@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, unreadable
 from geohmm.files import PathLike, check_output, ending_of, path_and_layer, staged
 from geohmm.io.names import BLANKS, column_key, name_key, tidy
 
@@ -86,7 +86,7 @@ def read_text(path: PathLike) -> str:
 def find_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
     """Find the first of `names` that is a column, whatever its case and punctuation."""
     columns = {column_key(column): column for column in table.columns}
-    return next((columns[column_key(name)] for name in names if column_key(name) in columns), None)
+    return next((columns[key] for key in map(column_key, names) if key in columns), None)
 
 
 def to_numbers(column: pd.Series) -> pd.Series:
@@ -102,7 +102,7 @@ def to_numbers(column: pd.Series) -> pd.Series:
         if (text[grouped].str.count("[.,]") > 1).any():  # 1,234 is a thousand only beside 1,234.5
             text = text.mask(grouped, text.str.replace(thousands, ""))
     values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
-    return values.where(values.abs() < float("inf"))
+    return values.where(np.isfinite(values))
 
 
 def numbers(column: pd.Series, source: object) -> pd.Series:
@@ -146,7 +146,7 @@ def _sheet_cells(path: str, sheet: str) -> pd.DataFrame:
     try:
         book = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="openpyxl")
     except Exception as error:  # openpyxl has no error class of its own for a damaged workbook
-        raise GeohmmError(f"cannot read {path} ({error}); check the path, or save it again") from error
+        raise unreadable(path, error, "check the path, or save it again") from error
     # A sheet of one column beside a table holds notes, or a drop-down's choices.
     fewest = 1 if sheet else min(2, max(cells.shape[1] for cells in book.values()) or 1)
     sheets = {name: cells for name, cells in book.items() if cells.shape[1] >= fewest}
@@ -185,18 +185,19 @@ def check_sheet_output(path: PathLike, *, overwrite: bool, inputs: Sequence[obje
 def write_sheet(table: pd.DataFrame, path: PathLike, *, overwrite: bool) -> None:
     """Write a table in the format that its ending names."""
     with staged(path, overwrite=overwrite) as scratch:
-        if ending_of(path) == ".json":
-            scratch.write_text(json.dumps(records(table), indent=2, ensure_ascii=False) + "\n", "utf-8")
-        elif ending_of(path) == ".parquet":
-            table.to_parquet(scratch, index=False, compression="zstd")
-        elif ending_of(path) == ".xlsx":
-            _write_workbook(table, scratch)
-        else:
-            safe = table.apply(_as_text).rename(columns=_not_a_formula)
-            # Cells are quoted for the characters that end a line, so both must.
-            text = safe.to_csv(index=False, lineterminator="\r\n")
-            # Excel reads accents rightly only after a byte order mark.
-            scratch.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+        match ending_of(path):
+            case ".json":
+                scratch.write_text(json.dumps(records(table), indent=2, ensure_ascii=False) + "\n", "utf-8")
+            case ".parquet":
+                table.to_parquet(scratch, index=False, compression="zstd")
+            case ".xlsx":
+                _write_workbook(table, scratch)
+            case _:
+                safe = table.apply(_as_text).rename(columns=_not_a_formula)
+                # Cells are quoted for the characters that end a line, so both must.
+                text = safe.to_csv(index=False, lineterminator="\r\n")
+                # Excel reads accents rightly only after a byte order mark.
+                scratch.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
 
 
 def _write_workbook(table: pd.DataFrame, path: Path) -> None:

@@ -99,15 +99,17 @@ def joint_legend(
 ) -> tuple[Legend, list[np.ndarray]]:
     """Return all years' classes, matched by name, and for each year the class of each band."""
     names: list[str] = []
-    stored, places = [], []
+    stored = []
     for scene in sorted(scenes, key=len, reverse=True):
         keys = set(map(class_key, names))
         names += [name for name in _bands(scene) if class_key(name) not in keys]
         stored += scene.attrs.get("legends", ())
     if len(names) > MAX_CLASSES:
         raise GeohmmError(f"the years have {len(names)} classes, over {MAX_CLASSES}; name their bands alike")
-    for scene, input in zip(scenes, inputs, strict=True):
-        places.append(np.array([find_name(name, names, input.name)[0] for name in _bands(scene)]))
+    places = [
+        np.array([find_name(name, names, input.name)[0] for name in _bands(scene)])
+        for scene, input in zip(scenes, inputs, strict=True)
+    ]
     for scene, input, classes in zip(scenes, inputs, places, strict=True):
         if len(set(classes)) < len(classes):
             raise GeohmmError(f"two bands of {input.name} have one class's name; add them up, or rename one")

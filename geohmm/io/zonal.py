@@ -19,7 +19,7 @@ import pandas as pd
 import shapely
 from dask.array.core import slices_from_chunks
 
-from geohmm.compute.runner import visit_chunks
+from geohmm.compute.runner import batched, visit_chunks
 from geohmm.io.maps.open import index_values, recut
 from geohmm.io.pixel_area import PixelAreas
 from geohmm.io.raster.grid import Grid
@@ -77,10 +77,8 @@ class Outlines(NamedTuple):
 
     def spans(self, window: Window, inner_weight: int = 1) -> np.ndarray:
         """Return rows of (zone, row, start, stop, weight) of covered pixels, from the window's corner."""
-        tile, (height, width) = (
-            window.grown(1),
-            window.shape,
-        )  # the halo tells a zone's edge from the window's
+        tile = window.grown(1)  # the halo tells a zone's edge from the window's
+        height, width = window.shape
         first, last = _first_centres(self.edges.T[1::2], tile.top, tile.bottom)
         row, (x0, y0, x1, y1) = ranges(first, last - first), self.edges.T.repeat(last - first, axis=1)
         col = _first_centres(x0 + (row + tile.top + 0.5 - y0) * (x1 - x0) / (y1 - y0), tile.left, tile.right)
@@ -136,17 +134,16 @@ def pool_pixels(
     near = {at: part for at, part in Outlines.of(zones).split(pixels.extent.cut(POOLED)) if len(part.zone)}
     work = partial(_pool_window, pixels.nodata, reduce, inner_weight)
     rows = reduce(*np.full((2, len(pixels.nodata), 1), [[[np.nan]], [[0]]])).repeat(len(zones), 0)
-    cut, waiting = np.flatnonzero(is_cut), list(near)
+    cut = np.flatnonzero(is_cut)
     totals = np.zeros((3, len(pixels.nodata) + 1, len(cut)))
     # A few hundred windows at a time, as each hands back the sums of the zones that it cuts.
-    for windows in (waiting[at : at + POOLED] for at in range(0, len(waiting), POOLED)):
+    for windows in batched(list(near), POOLED):
         parts = [(near[at], np.unique(near[at].zone[is_cut[near[at].zone]])) for at in windows]
         for whole, found, others, sums in source.map(work, windows, parts, title="Pooling"):
             rows[whole] = found
             totals[..., cut.searchsorted(others)] += sums
-    for some in np.array_split(np.arange(len(cut)), len(cut) // 2**10 + 1):
-        if len(some):
-            rows[cut[some]] = reduce(*_means(totals[..., some]))
+    for some in batched(np.arange(len(cut)), 2**10):
+        rows[cut[some]] = reduce(*_means(totals[..., some]))
     return rows
 
 
@@ -208,9 +205,7 @@ def chunk_windows(array: da.Array) -> list[Window]:
 def map_chunks(
     array: da.Array, work: Callable[..., Any], arguments: Sequence[tuple | None], title: str | None
 ) -> list[Any]:
-    """Return `work(chunk, *its arguments)` in the order of the chunks, but for those whose arguments are
-    None.
-    """
+    """Return `work(chunk, *its arguments)` in the order of the chunks. Those with None are left out."""
     results: dict[int, Any] = {}
     visit_chunks(array, work, arguments, results.__setitem__, title)
     return [results[number] for number in sorted(results)]

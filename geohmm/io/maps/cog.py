@@ -118,19 +118,15 @@ def write_chunks(
     values: da.Array, compress: Callable[..., Any], consume: Callable[[int, Any], None], *arguments: Any
 ) -> None:
     """Call `compress(chunk, its window, *arguments)` in tasks, and `consume(number, its result)` here."""
-    values = in_whole_blocks(values)
-    calls = [(Window.at(*slices[-2:]), *arguments) for slices in slices_from_chunks(values.chunks)]
-    visit_chunks(values, compress, calls, consume, "Writing")
-
-
-def in_whole_blocks(values: da.Array) -> da.Array:
-    """Return `values` in chunks that hold all bands and split no block, so that each is written once."""
+    # Chunks hold all bands and split no block, so that each block is written once.
     chunks = dict.fromkeys(range(values.ndim - 2), -1)
     for axis in -2, -1:
         sizes = values.chunks[axis]
         if 0 in sizes or any(size % BLOCK for size in sizes[:-1]):
             chunks[axis] = max(1, round(max(sizes) / BLOCK)) * BLOCK
-    return recut(values, chunks)
+    values = recut(values, chunks)
+    calls = [(Window.at(*slices[-2:]), *arguments) for slices in slices_from_chunks(values.chunks)]
+    visit_chunks(values, compress, calls, consume, "Writing")
 
 
 def padded_blocks(chunk: np.ndarray, window: Window, fill: float) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -178,13 +174,10 @@ class _Pyramid:
         neighbours = product({row, row ^ 1}, {col, col ^ 1})
         parts = [(level, down, across) for down, across in neighbours if down < rows and across < cols]
         if self.halves.keys() >= set(parts):
-            self.add((level + 1, row // 2, col // 2), self._join(parts, half))
-
-    def _join(self, parts: list[BlockIndex], like: np.ndarray) -> np.ndarray:
-        above = np.full((len(like), 2, BLOCK // 2, 2, BLOCK // 2), self.fill, like.dtype)
-        for level, down, across in parts:
-            above[:, down % 2, :, across % 2] = self.halves.pop((level, down, across))
-        return above.reshape(-1, BLOCK, BLOCK)
+            above = np.full((len(half), 2, BLOCK // 2, 2, BLOCK // 2), self.fill, half.dtype)
+            for _, down, across in parts:
+                above[:, down % 2, :, across % 2] = self.halves.pop((level, down, across))
+            self.add((level + 1, row // 2, col // 2), above.reshape(-1, BLOCK, BLOCK))
 
 
 def _halved(block: np.ndarray) -> np.ndarray:

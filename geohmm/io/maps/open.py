@@ -25,10 +25,11 @@ from geohmm.errors import GeohmmError, public
 from geohmm.files import RASTERS, PathLike, ending_of, is_path
 from geohmm.io.maps.styles import TAGS, geohmm_tags, read_style
 from geohmm.io.raster.align import Alignment
-from geohmm.io.raster.array import open_dataset
+from geohmm.io.raster.array import CHUNK, open_dataset
 from geohmm.io.raster.file import Raster, is_zarr
 from geohmm.io.raster.gdal import closing_after_reads
 from geohmm.io.raster.grid import Grid, spatial_dims
+from geohmm.io.raster.nodata import storables
 from geohmm.io.scene.arrays import as_data_array
 from geohmm.io.scene.open import open_stored
 from geohmm.io.scene.region import file_and_band
@@ -39,7 +40,6 @@ log = logging.getLogger("geohmm")
 
 MapSource = PathLike | xr.DataArray | np.ndarray
 
-CHUNK = 2048
 MAX_VALUES = 4096  # a raster with more distinct values than this is an image, not a map
 ORIGIN = "geohmm_origin"  # the attribute with a map's Dask name and nodata value, as it was opened
 
@@ -71,8 +71,8 @@ class LabelMap:
         array = _read_map(source)
         attrs = array.attrs
         key, run = MapLegend.from_attrs(attrs), None
-        declared = _finite(attrs.get("_FillValue"), attrs.get("nodata"), array.coords.get("nodata"))
-        gaps = declared[:1] + _finite(nodata)
+        declared = attrs.get("_FillValue"), attrs.get("nodata"), array.coords.get("nodata")
+        gaps = [*storables(declared, "float64")[:1], *storables([nodata], "float64")]
         if nodata is None or np.isfinite(nodata):
             gaps += key.background
         codes, fill = _integer_codes(array.data, gaps)
@@ -88,7 +88,7 @@ class LabelMap:
 
     def check_placed(self) -> None:
         """Refuse a map whose features would come out in pixels although it has a place on the Earth."""
-        if not self.grid.has_transform and (self.grid.gcps or self.grid.rpcs):
+        if self.grid.is_unwarped:
             raise GeohmmError("the map has only control points or RPCs; warp it first, with gdalwarp -r near")
 
     def to_array(self) -> xr.DataArray:
@@ -256,7 +256,7 @@ def _single_band(array: xr.DataArray, name: str) -> xr.DataArray:
     dims = spatial_dims(array)
     others = set(array.dims).difference(dims)
     if any(array.sizes[dim] != 1 for dim in others):
-        raise SeveralBands(f"{name} has several bands; choose the one with the classes, as in FILE:1")
+        raise SeveralBands(f"{name} has several bands; choose the classes, as in FILE:1 or array[0]")
     return array.squeeze(others).transpose(*dims)
 
 
@@ -290,10 +290,6 @@ def _check_side_by_side(tiles: list[str]) -> None:
             )
 
 
-def _finite(*values: Any) -> list[float]:
-    return [float(value) for value in values if value is not None and np.isfinite(float(value))]
-
-
 def _integer_codes(data: Any, gaps: list[float]) -> tuple[da.Array, int | None]:
     """Return a map's codes in chunks of bounded size, and the one nodata value that replaces all `gaps`."""
     if not isinstance(data, da.Array):
@@ -306,8 +302,7 @@ def _integer_codes(data: Any, gaps: list[float]) -> tuple[da.Array, int | None]:
         data = data.astype("uint8")
     if data.dtype.kind not in "iu":
         raise GeohmmError(f"the map holds {data.dtype} values; give a label map of whole numbers")
-    limits = np.iinfo(data.dtype)
-    codes = [int(gap) for gap in dict.fromkeys(gaps) if gap % 1 == 0 and limits.min <= gap <= limits.max]
+    codes = list(map(int, storables(gaps, data.dtype)))
     for other in codes[1:]:
         data = da.where(data == other, data.dtype.type(codes[0]), data)
     return data, next(iter(codes), None)

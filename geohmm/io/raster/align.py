@@ -177,8 +177,7 @@ def same_ground(one: Grid, other: Grid) -> bool:
     west, south, east, north = one.bounds
     pixel = max(abs(grid.transform.determinant) for grid in (one, other)) ** 0.5
     tolerance = 0.05 * min(east - west, north - south) + (pixel if one.shape != other.shape else 0)
-    near = all(abs(a - b) <= tolerance for a, b in zip(one.bounds, other.bounds, strict=True))
-    return near and one.crs == other.crs
+    return np.allclose(one.bounds, other.bounds, rtol=0, atol=tolerance) and one.crs == other.crs
 
 
 def union(grids: Sequence[Grid]) -> Grid:

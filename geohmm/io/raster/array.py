@@ -18,7 +18,7 @@ import pandas as pd
 import xarray as xr
 from dask.base import normalize_token
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import unreadable
 from geohmm.io.raster.fetch import natural_order
 from geohmm.io.raster.file import BandSource, is_zarr, stack_into
 from geohmm.io.reader import Reader
@@ -65,7 +65,7 @@ class ArrayRaster(BandSource):
         try:
             return self.select(indexes, window)
         except (OSError, RuntimeError, ValueError) as error:
-            raise GeohmmError(f"cannot read {self.name} ({error}); fetch it again") from None
+            raise unreadable(self.name, error, "fetch it again") from None
 
     def select(self, indexes: Sequence[int], window: Window) -> Any:
         """Index the least part that holds these bands, and return them (band, y, x). Dask stays lazy."""
@@ -94,7 +94,7 @@ class ArrayRaster(BandSource):
         return list(groups.values())
 
 
-_CHUNK_SIDE = 2048
+CHUNK = 2048  # the longest side of a lazy array's chunks
 _CHUNK_BYTES = 64 * 2**20
 
 _makers: WeakValueDictionary[tuple[str, int], Any] = WeakValueDictionary()
@@ -162,11 +162,11 @@ def chunks_for(
     shape: tuple[int, ...], dtype: np.dtype, block: tuple[int, int] = (1, 1)
 ) -> tuple[int, int, int]:
     """Choose chunks (band, y, x) of 64 MB at most."""
-    pixels = min(_CHUNK_SIDE**2, _CHUNK_BYTES // (shape[0] * dtype.itemsize))
+    pixels = min(CHUNK**2, _CHUNK_BYTES // (shape[0] * dtype.itemsize))
     if block[0] * block[1] > pixels:
         block = (1, 1)
     cols = min(max(math.isqrt(pixels) // block[1], 1) * block[1], shape[2])
-    return shape[0], max(min(pixels // cols, _CHUNK_SIDE) // block[0], 1) * block[0], cols
+    return shape[0], max(min(pixels // cols, CHUNK) // block[0], 1) * block[0], cols
 
 
 def open_dataset(path: str) -> xr.Dataset:
@@ -180,7 +180,7 @@ def open_dataset(path: str) -> xr.Dataset:
     remedy = "if it is truncated, fetch it again"
     try:
         if is_zarr(path):
-            remedy = "it must be a group as xarray writes them"
+            remedy = "check the path, and that it is a group as xarray writes them"
             dataset = xr.open_dataset(path, engine="zarr", consolidated=False, **options)
             names = sorted(map(str, dataset.data_vars), key=natural_order)  # a store lists them in any order
             dataset = dataset[names]
@@ -195,18 +195,17 @@ def open_dataset(path: str) -> xr.Dataset:
         else:
             dataset = xr.open_dataset(Path(path).absolute(), **options)
     except (OSError, ValueError, LookupError, TypeError, ImportError, SyntaxError) as error:
-        raise GeohmmError(f"cannot read {path} ({str(error).splitlines()[0]}); {remedy}") from None
+        raise unreadable(path, error, remedy) from None
     for name, time in dataset.coords.items():
+        units = str(time.attrs.get("units"))
         with suppress(ValueError, ImportError, OverflowError):  # other times still sort
-            if time.ndim == 1 and (
-                start := re.match(r"months since (\d+-\d+-\d+)", str(time.attrs.get("units")))
-            ):
+            if time.ndim == 1 and (start := re.match(r"months since (\d+-\d+-\d+)", units)):
                 days = [
                     pd.Timestamp(start[1]) + pd.DateOffset(months=int(count // 1), days=int(count % 1 * 30))
                     for count in time.values
                 ]
                 dataset = dataset.assign_coords({name: (time.dims, pd.DatetimeIndex(days))})
-            elif "since" in str(time.attrs.get("units")):
+            elif "since" in units:
                 dataset = dataset.assign_coords(
                     {name: xr.coders.CFDatetimeCoder().decode(time.variable).load()}
                 )

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, TypeVar
 import rasterio.env
 
 from geohmm.compute.runner import IN_FLIGHT, while_waiting
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, unreadable
 from geohmm.io.raster.gdal import MEMBER, enclosing_settings, gdal_env, is_remote
 from geohmm.io.raster.signing import signed
 
@@ -84,8 +84,7 @@ def _reporting(path: str) -> Iterator[None]:
     try:
         yield
     except (OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile) as error:
-        reason = str(error).splitlines()[0].rstrip(":")
-        raise GeohmmError(f"cannot read {path} ({reason}); check that it is whole and readable") from error
+        raise unreadable(path, error, "check that it is whole and readable") from error
 
 
 T = TypeVar("T")

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import msgspec
 import numpy as np
 import xarray as xr
 from affine import Affine
@@ -28,6 +29,7 @@ from geohmm.compute.cache import DISK, cache
 from geohmm.compute.runner import fetched
 from geohmm.compute.store import StoredBytes
 from geohmm.errors import GeohmmError
+from geohmm.files import PathLike, ending_of, is_path
 from geohmm.io.blocks import SMALLEST_BLOCK, BlockKey, assemble
 from geohmm.io.raster.gdal import GdalFile, is_remote, is_virtual, local_path, stamp
 from geohmm.io.raster.grid import Grid
@@ -78,12 +80,9 @@ class BandSource:
         self, key: Hashable, indexes: Sequence[int], window: Window, shape: tuple[int, int]
     ) -> np.ndarray:
         """Cut a window from whole stored blocks of this shape, each decoded once and kept on disk."""
-        places = [BlockKey(block & self.grid.extent) for block in window.grid_windows(*shape)]
-        blocks = [
-            cache.get((key, *indexes, block), DISK, partial(self.decode, indexes, block))
-            for block, *_ in places
-        ]
-        return assemble(places, blocks, window)
+        places = [block & self.grid.extent for block in window.grid_windows(*shape)]
+        blocks = [cache.get((key, *indexes, at), DISK, partial(self.decode, indexes, at)) for at in places]
+        return assemble([*map(BlockKey, places)], blocks, window)
 
 
 def stack_into(out: np.ndarray | None, layers: Any) -> np.ndarray:
@@ -111,7 +110,7 @@ class Raster(BandSource):
     one_strip: OneStrip | None
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], edition: str = "") -> "Raster":
+    def open(cls, path: PathLike, edition: str = "") -> "Raster":
         """Read a file's header. An asset of a catalogue does not change while its item has one `edition`."""
         file = GdalFile.at(absolute(os.fspath(path)), alone=bool(edition))
         # A sidecar may have changed while the file did not, and an idle handle would not know.
@@ -123,10 +122,10 @@ class Raster(BandSource):
         )
         if not header:
             return describe()
-        (shape, wkt, transform), version = header.pop("grid"), header.pop("file")
+        shape, wkt, transform = header["grid"]
         grid = Grid((*shape,), CRS.from_wkt(wkt), Affine(*transform))
-        header = {name: _tuples(value) for name, value in header.items()}
-        return cls(**header, name=str(file), file=replace(file, version=version), grid=grid)
+        header.update(name=str(file), file=replace(file, version=header["file"]), grid=grid)
+        return msgspec.convert(header, cls)
 
     def __dask_tokenize__(self) -> object:
         return self.file.__dask_tokenize__()
@@ -167,7 +166,8 @@ class Raster(BandSource):
                     for one in window.grid_windows(*self.block_shape)
                 )
                 with suppress(RasterBlockError):  # a sparse block has no size
-                    fetched.add(sum(dataset.block_size(indexes[0], *at) for at in blocks))
+                    size = sum(dataset.block_size(indexes[0], *at) for at in blocks)
+                    fetched.total += size  # in a step of its own, as other threads add theirs meanwhile
             return values
 
         if not self.file.cache:
@@ -188,10 +188,6 @@ def _as_json(raster: Raster) -> bytes:
     header = vars(raster) | {"grid": (grid.shape, grid.wkt, grid.transform[:6]), "file": raster.file.version}
     del header["name"]
     return json.dumps(header if grid.crs and raster.count and not grid.rpcs else None).encode()
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 class SquareRoots(Raster):
@@ -310,7 +306,7 @@ def _valid_range(dataset: DatasetReader, index: int) -> tuple[float, float] | No
     return None
 
 
-def _blocks_and_legend(dataset: DatasetReader, depth: int = 3) -> tuple[tuple[int, int], str | None]:
+def _blocks_and_legend(dataset: DatasetReader, depth: int = _NESTING) -> tuple[tuple[int, int], str | None]:
     """Return the shape of the blocks that get decoded, and any stored classes.
 
     A VRT has its first source's.
@@ -352,17 +348,18 @@ def files_behind(source: Any) -> list[str]:
     paths = filter(os.path.exists, filter(None, map(local_path, search.names)))
     found = [path for path in paths if path.is_file() or is_zarr(path)]
     files = [path.absolute().as_posix() for path in found]
-    for path in (path for path in found if path.suffix.lower() == ".vrt"):
-        with suppress(GeohmmError):
-            files += Raster.open(path).files
+    for path in found:
+        if ending_of(path) == ".vrt":
+            with suppress(GeohmmError):
+                files += Raster.open(path).files
     return list(dict.fromkeys(files))
 
 
 def is_zarr(source: object) -> bool:
-    if not isinstance(source, str | os.PathLike):
+    if not is_path(source):
         return False
     markers = (Path(source, name) for name in ("zarr.json", ".zgroup"))
-    return Path(source).suffix.lower() == ".zarr" or any(map(os.path.exists, markers))
+    return ending_of(source) == ".zarr" or any(map(os.path.exists, markers))
 
 
 class _Search(cloudpickle.Pickler):
@@ -376,7 +373,7 @@ class _Search(cloudpickle.Pickler):
         self.names: dict[str, None] = {}
 
     def persistent_id(self, item: Any) -> int | None:
-        if isinstance(item, str | os.PathLike):
+        if is_path(item):
             name = str(item)
             if len(name) < _LONGEST_PATH and ("." in name or "/" in name) and not name.endswith(".py"):
                 self.names[name] = None

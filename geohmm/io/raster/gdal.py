@@ -325,7 +325,9 @@ class GdalFile:
         while error.__cause__:
             error = error.__cause__
         reason = " ".join(str(error).split()).rstrip(".")
-        remedy = (
-            "if it is truncated or incomplete, fetch it again" if local else "check the address and access"
-        )
+        remedy = "if it is truncated or incomplete, fetch it again"
+        if not local:
+            remedy = "check the address and access"
+        elif re.search("No such file|Permission denied", reason):  # as of a VRT's source
+            remedy = "put that file in place, with permission to read it"
         return f"cannot read {self} ({reason}); {remedy}"

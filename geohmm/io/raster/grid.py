@@ -20,6 +20,9 @@ from rasterio.rpc import RPC
 from geohmm.errors import GeohmmError
 from geohmm.window import Window
 
+# `compose(outer, inner)` chains two transforms. affine 3 does that with @, and earlier releases with *.
+compose = getattr(Affine, "__matmul__", Affine.__mul__)
+
 IDENTITY = Affine.identity()
 PIXEL_TOLERANCE = 0.01  # grids that differ by less than this share of a pixel are the same grid
 
@@ -89,6 +92,11 @@ class Grid:
     def has_transform(self) -> bool:
         return self.transform != IDENTITY
 
+    @property
+    def is_unwarped(self) -> bool:
+        """Whether only control points or RPCs place it."""
+        return not self.has_transform and bool(self.gcps or self.rpcs)
+
     @cached_property
     def wkt(self) -> str:
         return self.crs.wkt if self.crs else ""
@@ -134,11 +142,10 @@ class Grid:
         """Return the grid whose pixel positions become this one's under `move`, a shift and a scaling."""
         if move == IDENTITY:
             return replace(self, shape=shape)
-        back, transform = ~move, self.transform
+        back = ~move
         gcps = tuple(p._replace(row=back.e * p.row + back.f, col=back.a * p.col + back.c) for p in self.gcps)
         rpcs = self.rpcs and _remapped_rpcs(self.rpcs, back)
-        if self.has_transform or not (gcps or rpcs):
-            transform = compose(transform, move)
+        transform = IDENTITY if self.is_unwarped else compose(self.transform, move)
         return replace(self, shape=shape, transform=transform, gcps=gcps, rpcs=rpcs)
 
     def wrap(self, array: Any, dims: Sequence[str] = ("y", "x")) -> xr.DataArray:
@@ -167,18 +174,7 @@ class Grid:
 
 def apply(transform: Affine, cols: Any, rows: Any) -> tuple[Any, Any]:
     """Transform arrays of positions."""
-    a, b, c, d, e, f = transform[:6]
-    return a * cols + b * rows + c, d * cols + e * rows + f
-
-
-def compose(outer: Affine, inner: Affine) -> Affine:
-    """Chain `inner` and then `outer`. Its operator differs between releases of affine."""
-    a, b, _, d, e, _ = outer[:6]
-    c, f = apply(outer, inner.c, inner.f)
-    return Affine(
-        a * inner.a + b * inner.d, a * inner.b + b * inner.e, c,
-        d * inner.a + e * inner.d, d * inner.b + e * inner.e, f,
-    )  # fmt: skip
+    return compose(transform, (cols, rows))
 
 
 def spatial_dims(array: xr.DataArray | xr.Dataset) -> tuple[Hashable, Hashable]:
@@ -191,7 +187,7 @@ def spatial_dims(array: xr.DataArray | xr.Dataset) -> tuple[Hashable, Hashable]:
     if "Y" in axes and "X" in axes:
         return axes["Y"], axes["X"]
     if len(dims) < 2:
-        raise GeohmmError(f"an image needs y and x dimensions, but this array has {list(dims)}")
+        raise GeohmmError(f"an image needs y and x dimensions, but this array has {list(dims)}; keep both")
     *_, rows, cols = array.dims
     return rows, cols
 
@@ -226,12 +222,11 @@ def _recorded_grid(array: xr.DataArray, shape: tuple[int, int]) -> Grid:
 def _crs_by_convention(array: xr.DataArray) -> CRS | None:
     """Find a CRS as GDAL's Zarr driver, GeoZarr or stackstac records it. In CF, degrees need none."""
     found = {name: array[name].item() for name in _CRS_NAMES if name in array.coords and not array[name].ndim}
-    for given in (value for name in _CRS_NAMES if (value := (found | array.attrs).get(name))):
+    for given in filter(None, map((found | array.attrs).get, _CRS_NAMES)):
         if isinstance(given, dict):
             given = given.get("wkt") or given.get("url") or given.get("projjson") or given
-            given = json.dumps(given) if isinstance(given, dict) else given
         with suppress(CRSError):
-            return CRS.from_user_input(given)
+            return CRS.from_user_input(json.dumps(given) if isinstance(given, dict) else given)
     y = array[spatial_dims(array)[0]]
     in_degrees = str(y.name).lower() in ("lat", "latitude") or y.attrs.get("units") == "degrees_north"
     return CRS.from_epsg(4326) if in_degrees else None

@@ -10,12 +10,11 @@ from contextvars import ContextVar
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import zstandard
 
 from geohmm.errors import GeohmmError
-from geohmm.files import PathLike
+from geohmm.files import PathLike, write_whole
 from geohmm.version import __version__
 
 cache_folder = ContextVar("cache_folder", default="")
@@ -37,13 +36,9 @@ def kept(folder: str, key: object, fetch: Callable[[], Any]) -> Any:
     path = Path(folder, name[:2], name[2:40])
     with suppress(OSError, zstandard.ZstdError):
         return zstandard.decompress(path.read_bytes())
-    content, scratch = fetch(), path.with_name(f".{uuid4().hex}")
+    content = fetch()
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch.write_bytes(zstandard.ZstdCompressor(1, write_checksum=True).compress(content))
-        scratch.replace(path)
+        write_whole(path, zstandard.ZstdCompressor(1, write_checksum=True).compress(content))
     except OSError as error:
-        with suppress(OSError):
-            scratch.unlink()
         raise GeohmmError(f"cannot keep files in {folder}: {error.strerror}; name another --cache") from None
     return content

@@ -23,7 +23,7 @@ _CHUNK = 4 * CELL
 
 def feature_crs(grid: Grid) -> CRS | None:
     """Return the CRS that features must have for `in_pixels`."""
-    if grid.has_transform or not (grid.gcps or grid.rpcs):
+    if not grid.is_unwarped:
         return grid.crs
     return grid.gcp_crs if grid.gcps else CRS.from_epsg(4326)
 
@@ -32,7 +32,7 @@ def in_pixels(features: Any, grid: Grid, source: str) -> np.ndarray:
     """Return a GeoDataFrame's geometries in (column, row) coordinates, unless they all miss the grid."""
 
     def to_pixels(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
-        if grid.has_transform or not (grid.gcps or grid.rpcs):
+        if not grid.is_unwarped:
             cols, rows = apply(~grid.transform, xs, ys)
         else:
             heights = np.full_like(xs, getattr(grid.rpcs, "height_off", 0))
@@ -84,7 +84,7 @@ def feature_runs(
         if not shapely.contains_xy(parts[at], *centres).any():
             parts[at] = parts[at].representative_point()
     classes, tree, disputed = classes[owners], shapely.STRtree(parts), 0
-    for window in Window.of(grid.shape).cut(_CHUNK):
+    for window in grid.extent.cut(_CHUNK):
         near = tree.query(shapely.box(window.left, window.top, window.right, window.bottom))
         if not len(near):
             continue

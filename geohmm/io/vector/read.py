@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 
-from geohmm.errors import GeohmmError, public, public_name
+from geohmm.errors import GeohmmError, public, public_name, unreadable
 from geohmm.files import PARQUET, RASTERS, PathLike, Scratch, ending_of, is_path, name_of, path_and_layer
 from geohmm.io.names import column_key, headed, name_key
 from geohmm.io.raster.align import describe_bounds
@@ -130,9 +130,8 @@ def _load(source: Any, crs: Any) -> "GeoDataFrame":
     except GeohmmError:
         raise
     except (DataSourceError, DataLayerError, OSError, ValueError, SyntaxError, zipfile.BadZipFile) as error:
-        reason = str(error).split(";")[0].rstrip(".")
-        raise GeohmmError(
-            f"cannot read {path} ({reason}); check the path, and that the file is whole"
+        raise unreadable(
+            path, error, "check the path, and that the file is whole and has geometries"
         ) from None
 
 
@@ -312,6 +311,7 @@ def _read_placemarks(dataset: str, file: Path | zipfile.Path, layers: list[str])
 def _table_features(table: pd.DataFrame, source: str) -> "GeoDataFrame":
     """Give a table's rows the outlines that a column holds, or else their points."""
     import geopandas as gpd
+    from pyproj.exceptions import CRSError
 
     attributes, shapes, crs = table.copy(), None, None
     if outlines := headed(table, "wkt.*|geo|geojson|(the)?geom(etry)?(wkt)?"):
@@ -326,7 +326,10 @@ def _table_features(table: pd.DataFrame, source: str) -> "GeoDataFrame":
         raise GeohmmError(
             f"{source} has the columns {', '.join(table)}; points need longitude and latitude, or x and y"
         )
-    return gpd.GeoDataFrame(attributes, geometry=shapes, crs=crs or _declared_crs(table, source))
+    try:
+        return gpd.GeoDataFrame(attributes, geometry=shapes, crs=crs or _declared_crs(table, source))
+    except CRSError as error:
+        raise unreadable(source, error, "correct the EPSG code in its column") from None
 
 
 def _points(xs: pd.Series, ys: pd.Series) -> "GeoSeries":

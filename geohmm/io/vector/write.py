@@ -124,10 +124,9 @@ class Stream(NamedTuple):
     def of(cls, frame: "GeoDataFrame", geometry_type: str, style: LayerStyle | None = None) -> "Stream":
         """Make a layer of a frame, without its index."""
         table = pa.Table.from_pandas(frame.to_wkb(), preserve_index=False)
-        types = {field.name: field.type for field in table.schema}
         # A column with no value has no type, and GDAL writes no such column.
-        blank = {name: pa.string() for name in types if types[name] == pa.null()}
-        schema = pa.schema(types | blank | {"geometry": pa.binary()})
+        types = {field.name: pa.string() if field.type == pa.null() else field.type for field in table.schema}
+        schema = pa.schema(types | {"geometry": pa.binary()})
         return cls(table.cast(schema).to_batches(), schema, geometry_type, frame.crs, style)
 
 
