@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from geohmm.analysis.maps import checked_map, gather, legend_of
+from geohmm.analysis.maps import GAP_NAMES, checked_map, class_places, gather, legend_of
 from geohmm.analysis.survey.estimators import Crosstab, Sample
 from geohmm.analysis.survey.intervals import Estimate
 from geohmm.analysis.survey.reference import Reference, read_reference
@@ -25,6 +25,7 @@ log = logging.getLogger("geohmm")
 _NOTES = {
     "points": "Figures are weighted by area, with 95% intervals. They hold only if the points are a "
     "random sample.",
+    "segments": "There are no intervals: every surveyed pixel counts alike, whatever its segment's weight.",
     "polygons": "There are no intervals: drawn polygons are not a random sample, and the pixels in one are "
     "alike. For intervals, label points from `geohmm sample`.",
     "raster": "There are no intervals: all the labelled pixels were compared, not a random sample.",
@@ -145,14 +146,9 @@ def assess_pixels(
     labels: xr.DataArray, rows: np.ndarray, cols: np.ndarray, classes: np.ndarray, legend: Legend
 ) -> Assessment:
     """Assess a map at the pixels of drawn polygons, whose true `classes` are indices into its `legend`."""
-    source = LabelMap.of(labels)
-    pixels = {
-        "value": gather(source.codes.vindex[rows, cols]),
-        "label": np.take(legend.values, classes),
-        "pixels": 1,
-    }
-    found = Reference(source, "the held-out data", "polygons", pd.DataFrame(pixels), key=source.key)
-    return _summarise(found.crosstab(found.on_data, legend), _NOTES["polygons"])
+    source, names = LabelMap.of(labels), [*legend.names, *GAP_NAMES]
+    mapped = class_places(source, legend, pd.Series(gather(source.codes.vindex[rows, cols])))
+    return _summarise(Crosstab(names, mapped % len(names), classes, mapped != -1), _NOTES["polygons"])
 
 
 def _assess_survey(survey: Survey, match: bool) -> Assessment:

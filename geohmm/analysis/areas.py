@@ -1,7 +1,7 @@
 """Hectares by class and by zone, as mapped and as corrected with a reference sample."""
 
 import logging
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -9,18 +9,23 @@ import pandas as pd
 from geohmm.analysis.maps import checked_map
 from geohmm.analysis.survey.reference import Reference, read_reference
 from geohmm.analysis.survey.reference_sample import Survey, weigh_sample
-from geohmm.analysis.survey.segments import SegmentSurvey, has_segments
+from geohmm.analysis.survey.segments import SegmentSurvey
 from geohmm.analysis.zones import Tally, Zones
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError
-from geohmm.files import PathLike
+from geohmm.files import PathLike, ending_of
 from geohmm.io.maps.open import MapSource
 from geohmm.io.tables import aligned, check_sheet_output, figure, write_sheet
 from geohmm.io.vector.write import check_features_output
 
 log = logging.getLogger("geohmm")
 
+_SURVEYS: dict[str, Any] = {"points": weigh_sample, "segments": SegmentSurvey}
 _HEADINGS = {"estimate_ha": "estimate", "low_ha": "95% from", "high_ha": "to"}
+_FORMS = {
+    "zone": "", "value": "", "name": "", "from": "", "to": "",
+    "pixels": ",.0f", "points": ",.0f", "segments": ",.0f", "percent": ".2f", "efficiency": ".1f",
+}  # fmt: skip
 
 
 @checked
@@ -50,8 +55,8 @@ def areas(
     nodata
         A value of the map that marks gaps, besides any that it declares; NaN if every value is a class.
     output, overwrite
-        Also write the table to a .csv or .json file, or the zones with their areas to a .gpkg; and whether
-        to replace that file.
+        Also write the table as .csv, .xlsx, .json or .parquet, or the zones with their areas as .gpkg; and
+        whether to replace that file.
 
     Returns
     -------
@@ -68,24 +73,24 @@ def areas(
     >>> bool((table["low_ha"] <= table["high_ha"]).all())
     True
     """
-    source, as_layer = checked_map(labels, nodata), Path(output or "").suffix.lower() == ".gpkg"
+    source, as_layer = checked_map(labels, nodata), ending_of(output or "") == ".gpkg"
     if as_layer and zones is None:
-        raise GeohmmError("a .gpkg holds zones with their areas; give --zones, or write .csv or .json")
+        raise GeohmmError("a .gpkg holds zones with their areas; give --zones, or write a table such as .csv")
     if output is not None:
         check = check_features_output if as_layer else check_sheet_output
         check(output, overwrite=overwrite, inputs=[labels, source.files, zones, reference])
     districts = Zones(source.grid, zones, zone_field)
     if reference is None:
-        table = Tally.of(source, districts.shapes).table()
+        table = Tally.of(source, *districts.shapes).table()
     else:
         found = read_reference(source, reference, field)
-        if found.kind != "points" and not has_segments(found):
+        if found.kind not in _SURVEYS:
             raise GeohmmError(
                 "error-adjusted areas need a random sample of points, or of segments with the fields "
                 "segment, stratum and weight, since other polygons and rasters favour some ground over the "
                 "rest; draw one with `geohmm sample`"
             )
-        survey = SegmentSurvey(found, districts) if has_segments(found) else weigh_sample(found, districts)
+        survey = _SURVEYS[found.kind](found, districts)
         check_coding(survey, found)
         table = survey.zone_table() if districts else survey.table()
     note_unknown_hectares(table)
@@ -99,7 +104,7 @@ def areas(
 
 def note_unknown_hectares(table: pd.DataFrame) -> None:
     if table["hectares"].hasnans:
-        log.warning("The map has no CRS or pixel size, so its hectares are unknown.")
+        log.warning("The map has no CRS or pixel size, so its hectares are unknown; georeference it.")
 
 
 def check_coding(survey: Survey | SegmentSurvey, reference: Reference) -> None:
@@ -112,23 +117,18 @@ def check_coding(survey: Survey | SegmentSurvey, reference: Reference) -> None:
 
 def format_areas(table: pd.DataFrame) -> str:
     """Lay out a table from `areas` for a terminal."""
-    figures, total = ["percent"], table[["pixels", "hectares"]].sum(min_count=1)
+    columns = ["zone", "value", "name", "pixels", "hectares", "percent"]
     if "estimate_ha" in table:
-        figures += list(table.filter(["points", "segments", *_HEADINGS, "efficiency"]))
-    return format_table(
-        table, ["value", "name"], figures, [] if "zone" in table else [{"name": "total", **total}]
-    )
+        columns += ["points", "segments", *_HEADINGS, "efficiency"]
+    total = {"name": "total", **table[["pixels", "hectares"]].sum(min_count=1)}
+    return format_table(table.filter(columns), [] if "zone" in table else [total])
 
 
-def format_table(table: pd.DataFrame, texts: list[str], figures: list[str], totals: list[dict]) -> str:
-    """Lay out any zone, some `texts`, the pixels, the hectares and more `figures`, above the `totals`."""
+def format_table(table: pd.DataFrame, totals: Sequence[dict] = ()) -> str:
+    """Lay out a table above its `totals`. The columns before `pixels` are text."""
     hectares = ",.4f" if table["hectares"].max() < 10 else ",.2f"  # square metres for a map of a plot
-    forms = dict.fromkeys(table.filter(["zone", *texts]), "") | dict.fromkeys(
-        ["pixels", "hectares", *figures], hectares
-    )
-    special = {"pixels": ",.0f", "points": ",.0f", "segments": ",.0f", "percent": ".2f", "efficiency": ".1f"}
     lines = [
-        [figure(row.get(column), special.get(column, form)) for column, form in forms.items()]
-        for row in table.to_dict("records") + totals
+        [figure(row.get(column), _FORMS.get(column, hectares)) for column in table]
+        for row in [*table.to_dict("records"), *totals]
     ]
-    return aligned([[_HEADINGS.get(column, column) for column in forms], *lines], list(forms).index("pixels"))
+    return aligned([list(table.rename(columns=_HEADINGS)), *lines], list(table).index("pixels"))

@@ -52,7 +52,7 @@ def change(
     nodata
         A value that marks gaps in both maps, besides any that they declare.
     output
-        Also write the table to a .csv or .json file.
+        Also write the table as .csv, .xlsx, .json or .parquet.
     map
         Write a change map, with a class for each pair, to a .tif or .zarr. `sample` and `areas` take it.
     overwrite, co
@@ -90,7 +90,7 @@ def change(
 
 def format_change(table: pd.DataFrame) -> str:
     """Lay out a table from `change` for a terminal."""
-    return format_table(table, ["from", "to"], [], [])
+    return format_table(table.loc[:, :"hectares"])
 
 
 class Transitions:
@@ -103,9 +103,8 @@ class Transitions:
     def __init__(self, first: LabelMap, second: LabelMap, zones: Zones | None = None) -> None:
         self.first, self.areas = first, PixelAreas(first.grid)
         self.layers = {"before": first.codes, "after": second.codes}
-        self.pairs = pairs = count_values(
-            self.layers, Outlines.of((zones or Zones(first.grid)).shapes), self.areas
-        )
+        outlines = Outlines.of((zones or Zones(first.grid)).shapes)
+        self.pairs = pairs = count_values(self.layers, outlines, self.areas)
         self.colours: dict[str, str] = {}
         one, other = legend_of(first, pairs["before"]), legend_of(second, pairs["after"])
         old, new = self._add_classes(one), self._add_classes(other)
@@ -147,7 +146,7 @@ class Transitions:
     def _add_classes(self, legend: Legend) -> list[int]:
         """Add the classes that are new, each in a colour that no other has, and return the places of all."""
         earlier, keys, places = list(self.colours), set(map(class_key, self.colours)), []
-        for name, colour in zip(legend.names, legend.colours, strict=True):
+        for _, name, colour in legend.entries:
             if name not in self.colours and class_key(name) in keys:
                 name = earlier[find_name(name, earlier, "The later map")[0]]
             offered, taken = chain([colour], map(default_colour, count())), set(self.colours.values())

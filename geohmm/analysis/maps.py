@@ -20,6 +20,7 @@ from geohmm.errors import GeohmmError
 from geohmm.io.maps.open import LabelMap, MapSource, check_value_count, recut
 from geohmm.io.raster.align import Alignment, describe, no_overlap
 from geohmm.io.scene.fill import FILLS
+from geohmm.io.scene.open import show_scene
 from geohmm.io.zonal import Outlines, chunk_windows
 from geohmm.kernels.patches import paint_runs
 from geohmm.legend import REJECTED_NAME, Legend
@@ -65,6 +66,11 @@ def legend_of(source: LabelMap, values: pd.Series) -> Legend:
     return source.key.legend(seen[seen != source.nodata])
 
 
+def whole_legend(source: LabelMap) -> Legend:
+    """Return all the classes of a map, which is read only if it does not list them."""
+    return source.key.legend(source.key.classes or source.count())
+
+
 def class_places(source: LabelMap, legend: Legend, values: pd.Series) -> np.ndarray:
     """Return the place of each of a map's `values` in its legend; -2 if it is rejected and -1 for nodata."""
     places = dict(zip([source.key.rejected, source.nodata, *legend.values], count(-2), strict=False))
@@ -86,20 +92,7 @@ def align_map(other: LabelMap, like: LabelMap, name: str) -> LabelMap:
 
 def physical(scene: xr.DataArray) -> da.Array:
     """Return the scaled values (band, y, x) of a scene from `open_stored`, with NaN in its gaps."""
-    stored = recut(da.asarray(scene.data), {0: -1})
-    return stored.map_blocks(scaled, *coding_of(scene), meta=np.empty((0, 0, 0), np.float32))
-
-
-def coding_of(scene: xr.DataArray) -> np.ndarray:
-    """Return the scale, offset and nodata value of each band, as `scaled` takes them."""
-    return np.array([scene["scale"], scene["offset"], scene["nodata"]], float)[..., None, None]
-
-
-def scaled(stored: np.ndarray, scale: np.ndarray, offset: np.ndarray, nodata: np.ndarray) -> np.ndarray:
-    values = np.multiply(stored, scale, dtype=np.float32)
-    values += offset.astype(np.float32)
-    values[~np.isfinite(stored) | (stored == nodata)] = np.nan
-    return values
+    return recut(show_scene(scene).data, {0: -1}).astype(np.float32)
 
 
 def gather(array: da.Array, title: str = "Reading") -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from geohmm.analysis.maps import checked_map, physical
+from geohmm.analysis.maps import checked_map, physical, whole_legend
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike
@@ -23,7 +23,7 @@ from geohmm.io.vector.fields import label_field
 from geohmm.io.vector.read import name_of
 from geohmm.io.vector.write import LayerStyle
 from geohmm.io.zonal import INNER_WEIGHT, Outlines, count_values, pool_pixels
-from geohmm.legend import REJECTED_NAME, Legend, MapLegend
+from geohmm.legend import Legend, MapLegend
 from geohmm.model.emissions.emission import add_up_evenly
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def parcels(
     >>> bool(fields["agrees"].mean() > 0.9)
     True
     """
-    source, codes, chances = _open_evidence(labels, nodata)
+    source, coded, chances = _open_evidence(labels, nodata)
     if output is not None:
         check_parcels_output(output, overwrite=overwrite, inputs=[labels, source.files, parcels])
     layer = Parcels(parcels, source.grid)
@@ -82,22 +82,30 @@ def parcels(
     found = count_values({"value": source.codes}, Outlines.of(layer.shapes), inner_weight=INNER_WEIGHT)
     found = found[found["value"] != source.nodata]
     pixels = np.bincount(found["zone"], found["pixels"], len(layer.shapes)).astype(int) * ~layer.is_thin
-    votes = found.groupby(["zone", "value"])["area"].sum()
-    plain = _ranked(votes[votes.index.get_level_values("value") != UNSURE], votes, len(pixels))
-    is_mixed = (plain["second_share"] >= MIXED) & (plain["second_share"] * pixels >= MIXED_PIXELS)
+    first, second = _top_two(found.groupby(["zone", "value"])["area"].sum(), len(pixels))
+    is_mixed = (second["share"] >= MIXED) & (second["share"] * pixels >= MIXED_PIXELS)
     if chances:
-        votes = pd.DataFrame(pool_pixels(chances, layer.shapes), columns=source.key.classes)
-        votes = votes.sort_index(axis=1).stack().rename_axis(["zone", "value"]).loc[lambda votes: votes > 0]
-    added = (
-        _ranked(votes, votes, len(pixels)).drop(columns="second_share").assign(pixels=pixels, mixed=is_mixed)
+        means = pd.DataFrame(pool_pixels(chances, layer.shapes), columns=source.key.classes)
+        votes = means.sort_index(axis=1).stack().rename_axis(["zone", "value"])
+        first, second = _top_two(votes[votes > 0], len(pixels))
+    seen = pd.concat([first, second])["value"].dropna().unique()
+    # A declared class may be on the map without winning in any parcel.
+    legend = source.key.shown([*seen, *whole_legend(source).values] if field else seen)
+    names = pd.Series(legend.names, legend.values, "str")
+    added = pd.DataFrame(
+        {
+            "predicted": first["value"].map(names),
+            "share": first["share"],
+            "second": second["value"].map(names),
+            "pixels": pixels,
+            "mixed": is_mixed
+            & (first["value"] != source.key.rejected)
+            & (second["value"] != source.key.rejected),
+        }
     )
-    legend = source.key.shown(pd.concat([added["predicted"], added["second"]]).dropna().unique())
-    for column in ("predicted", "second"):
-        added[column] = added[column].map(pd.Series(legend.names, legend.values, "str"))
-    added["mixed"] &= (added[["predicted", "second"]] != REJECTED_NAME).all(axis=1)
     if field:
         added["agrees"] = _agreement(
-            layer.features[field], added["predicted"], source.key, codes, legend, layer.name
+            layer.features[field], first["value"], source.key, coded, legend, layer.name
         )
     if blank := added["predicted"].isna().sum():
         log.warning("%d of %d parcels lie off the map or on nodata, and get no class.", blank, len(added))
@@ -139,17 +147,14 @@ def _sure_classes(chances: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.where(best > SURE, values[chances.argmax(0)], UNSURE - np.isnan(best)).astype(np.int32)
 
 
-def _ranked(votes: pd.Series, cast: pd.Series, count: int) -> pd.DataFrame:
-    """Return each parcel's two values with most `votes`, and their shares of all that were `cast`.
+def _top_two(votes: pd.Series, count: int) -> list[pd.DataFrame]:
+    """Return each parcel's `value` with most votes and its `share` of them, and the same for the runner-up.
 
-    Ties go to the lower value.
+    Ties go to the lower value, and unsure pixels vote for none.
     """
-    rows = votes.div(cast.groupby(level="zone").sum(), level="zone").round(4).reset_index(name="share")
-    first = rows.loc[rows.groupby("zone")["share"].idxmax()]
-    second = rows.loc[rows.drop(first.index).groupby("zone")["share"].idxmax()].set_index("zone")
-    first = first.set_index("zone")
-    columns = {"predicted": first["value"], "share": first["share"], "second": second["value"]}
-    return pd.DataFrame(columns | {"second_share": second["share"]}, range(count))
+    shares = (votes / votes.groupby("zone").transform("sum")).round(4).reset_index(name="share")
+    ranked = shares[shares["value"] != UNSURE].sort_values(["share", "value"], ascending=[False, True])
+    return [ranked.groupby("zone").nth(place).set_index("zone").reindex(range(count)) for place in (0, 1)]
 
 
 def _agreement(
@@ -181,5 +186,4 @@ def _agreement(
             "The map has no class %s; `agrees` is blank where that is declared.",
             listed(keys.index[keys.isna()], 8),
         )
-    mapped = predicted.map({name: class_key(name) for name in legend.names if name != REJECTED_NAME})
-    return (text.map(keys).astype("string") == mapped.astype("string")).astype("boolean")
+    return (text.map(keys).astype("string") == predicted.map(classes).astype("string")).astype("boolean")

@@ -99,9 +99,8 @@ def trace_map(source: LabelMap, style: LayerStyle | None = None) -> Iterator[pa.
                 yield batch
             bar.update()
     if style:
-        legend = source.key.legend(seen)
-        style.colours.update(zip(legend.values, legend.colours, strict=True))
-        style.labels.update(zip(legend.values, legend.names, strict=True))
+        for value, name, colour in source.key.legend(seen).entries:
+            style.colours[value], style.labels[value] = colour, name
 
 
 def _trace_chunk(

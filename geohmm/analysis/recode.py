@@ -1,6 +1,5 @@
 """Merge, name and recolour a map's classes from a table."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
@@ -11,11 +10,12 @@ import xarray as xr
 
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError
-from geohmm.files import PathLike
+from geohmm.files import PathLike, name_of
 from geohmm.io.legends import read_colours, read_legend_table
 from geohmm.io.maps.open import LabelMap, MapSource, choose_codes, index_values, look_up
 from geohmm.io.maps.write import CreationOptions, check_raster_output, to_raster
 from geohmm.io.names import name_key, tidy
+from geohmm.io.scene.bands import listed
 from geohmm.io.tables import find_column, numbers
 from geohmm.legend import MAX_CODE, REJECTED_NAME, Legend, MapLegend, default_colours
 
@@ -66,17 +66,17 @@ def recode(
     source = LabelMap.of(labels, nodata)
     if output is not None:
         check_raster_output(output, overwrite=overwrite, co=co, inputs=[labels, source.files, legend])
-    where = str(legend) if isinstance(legend, str | os.PathLike) else "the legend"
+    where = name_of(legend, "legend")
     rows = _read_rows(legend, source.key, where)
     rows = rows[(rows["old"] != source.nodata) & (rows["key"] != REJECTED_NAME)]
     if missing := sorted(source.count().keys() - {*rows["old"], *source.unclassified}):
         raise GeohmmError(
-            f"{where} has no row for the map's values {', '.join(map(str, missing[:20]))}; "
+            f"{where} has no row for the map's values {listed(missing)}; "
             "add them, with the name nodata for any to remove"
         )
     classes, new_of_old = _merge(rows[~rows["key"].isin(_DROPPED)], where)
     dtype, fill, rejected = choose_codes(classes, source.key.rejected not in (None, *rows["old"]))
-    if source.key.rejected is not None and rejected is not None:
+    if rejected is not None:
         new_of_old[source.key.rejected] = rejected
     codes = source.codes.map_blocks(_translate, new_of_old, dtype.type(fill), meta=np.empty((0, 0), dtype))
     result = replace(source, codes=codes, nodata=fill, key=MapLegend.of(classes, rejected)).to_array()
@@ -123,7 +123,7 @@ def _read_rows(
     return rows.astype({"old": "int64"})
 
 
-def _merge(rows: pd.DataFrame, where: str) -> tuple[Legend, dict[int, int]]:
+def _merge(rows: pd.DataFrame, where: str) -> tuple[Legend, dict]:
     """The new classes, and the new value of each old one."""
     if rows.empty:
         raise GeohmmError(f"{where} leaves no class; name at least one")
@@ -138,10 +138,9 @@ def _merge(rows: pd.DataFrame, where: str) -> tuple[Legend, dict[int, int]]:
             f"{where} gives {first!r} and {second!r} the value {shared['new'].iloc[0]}; "
             "give them one name or different new values"
         )
-    known = classes["colour"].combine_first(classes["old_colour"])
-    colours = default_colours(list(classes["name"]), [None if pd.isna(given) else given for given in known])
-    legend = Legend(tuple(classes["new"].tolist()), tuple(classes["name"]), colours)
-    return legend, dict(zip(rows["old"].tolist(), rows["key"].map(classes["new"]).tolist(), strict=True))
+    colours = classes["colour"].combine_first(classes["old_colour"]).astype(object).fillna("")
+    legend = Legend.of(list(classes["new"]), list(classes["name"]), colours)
+    return legend, rows.set_index("old")["key"].map(classes["new"]).to_dict()
 
 
 def _translate(block: np.ndarray, new_of_old: dict[int, int], nodata: np.integer) -> np.ndarray:

@@ -36,11 +36,14 @@ _NO_MARK = "(ogc)?fid|objectid|.*(area|leng|length|perimeter).*"  # differ betwe
 class Zones:
     """Zones as `shapes` in pixel coordinates, in the order of their `names`.
 
-    Where the user gave no layer, the whole map is the one shape, and the object is false.
+    Where the user gave no layer, the `whole` map is the one shape, there are no `polygons`, and the object is
+    false.
     """
 
     def __init__(self, grid: Grid, layer: Any = None, field: str | None = None) -> None:
-        self.shapes, self.names = np.array([shapely.box(0, 0, *grid.shape[::-1])]), np.empty(0)
+        self.whole = shapely.box(0, 0, *grid.shape[::-1])
+        self.shapes = np.array([self.whole])
+        self.names = self.polygons = np.empty(0, object)
         if layer is None:
             return
         source = name_of(layer)
@@ -53,7 +56,8 @@ class Zones:
         attributes = pd.DataFrame(features.drop(columns="geometry"))
         given = _zone_names(attributes, field, source)
         names = _tell_apart(given, attributes, shapes)
-        self.names, self.shapes = _dissolve(shapes, names)
+        self.names, self.polygons = _dissolve(shapes, names)
+        self.shapes = self.polygons
         self.features = features.set_index(names.to_numpy())
         self.name_fields = attributes.columns.intersection([given.name if names is given else None])
         corners = shapely.bounds(self.shapes).reshape(-1, 2, 2)
@@ -133,27 +137,34 @@ class Tally:
     others: Sequence[str] = ()
 
     @classmethod
-    def of(cls, source: LabelMap, zones: np.ndarray) -> "Tally":
+    def of(cls, source: LabelMap, *zones: shapely.Geometry) -> "Tally":
         """Measure a map within polygons in pixel coordinates, which may overlap."""
         pixel_areas = PixelAreas(source.grid)
-        found = count_values({"value": source.codes}, Outlines.of(zones), pixel_areas)
+        found = count_values({"value": source.codes}, Outlines.of(np.array(zones)), pixel_areas)
         legend = legend_of(source, found["value"])
         totals = np.zeros((2, len(zones), len(legend) + 2), np.int64)
         places = class_places(source, legend, found["value"]), found["zone"].to_numpy()
         np.add.at(totals.T, places, found[["pixels", "area"]].to_numpy())
         return cls(source, legend, pixel_areas, *totals)
 
-    def with_classes(self, others: Sequence[str]) -> "Tally":
-        """Add an empty column for each of these classes."""
+    def with_classes(self, names: Sequence[str]) -> "Tally":
+        """Add an empty column for each of a `Crosstab`'s classes that the map lacks."""
+        others = names[len(self.legend) : -2]
         pixels, areas = np.insert([self.pixels, self.areas], [-2] * len(others), 0, axis=2)
         return replace(self, pixels=pixels, areas=areas, others=others)
 
+    def sampled(self, with_nodata: bool) -> np.ndarray:
+        """Return the areas that a sample stands for."""
+        areas = self.areas.astype(float)
+        areas[:, -1] *= with_nodata
+        return areas
+
     def table(
-        self, zones: slice = slice(None), estimate: Estimate | None = None, **others: np.ndarray
+        self, zones: slice = slice(None), estimate: Estimate | None = None, **others: Any
     ) -> pd.DataFrame:
         """Return the rows of `geohmm areas` for some zones, indexed by their numbers from 0.
 
-        A sample gives an `estimate` of the areas and `others` columns, all (zone, class).
+        A sample gives an `estimate` of the areas and `others` columns, which broadcast to (zone, class).
         """
         values = [*self.legend.values, *[None] * len(self.others), self.source.key.rejected, None]
         names = [*self.legend.names, *self.others, *GAP_NAMES]
@@ -166,7 +177,8 @@ class Tally:
         if estimate:
             for name, areas in estimate.parts("estimate").items():  # no ground is truly rejected or nodata
                 table[f"{name}_ha"] = np.where(is_class, areas.ravel() * unit, np.nan)
-        table = table.assign(**{name: column.ravel() for name, column in others.items()})
+        for name, column in others.items():
+            table[name] = np.broadcast_to(column, self.areas[zones].shape).ravel()
         return table[is_class | (pixels > 0)]
 
 

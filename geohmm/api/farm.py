@@ -1,5 +1,6 @@
 """A generated farm with known truth, as one scene or a cloudy season."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
@@ -184,12 +185,9 @@ class FarmSeason:
     def write(self, folder: Path) -> list[Path]:
         """Write an image for each date, as farm_YYYY-MM-DD.tif."""
         paths = [folder / f"farm_{day}.tif" for day in self.dates]
-        files = [self.farm.open_image(path, zlevel=1) for path in paths]
-        try:
+        with ExitStack() as stack:
+            files = [stack.enter_context(self.farm.open_image(path, zlevel=1)) for path in paths]
             for top in range(0, self.farm.size, 256):
                 for file, image in zip(files, self.rows(top, min(top + 256, self.farm.size)), strict=True):
                     file.write(image, window=Window(0, top, *image.shape[:0:-1]))
-        finally:
-            for file in files:
-                file.close()
         return paths

@@ -102,7 +102,7 @@ def test_tables_are_written_with_names_as_text(tmp_path):
      ({"zones": zone_layer([shapely.Point(1, 1)])}, "must be polygons"),
      ({"zones": zone_layer([shapely.box(0, 0, 5, 5)], a=[1]), "zone_field": "b"}, "no field 'b'"),
      ({"reference": zone_layer([shapely.box(0, 0, 5, 5)], crop=["a"])}, "random sample"),
-     ({"field": "crop"}, "--reference"), ({"output": "areas.xlsx"}, ".csv or .json")],
+     ({"field": "crop"}, "--reference"), ({"output": "areas.doc"}, ".csv, .xlsx, .json or .parquet")],
 )  # fmt: skip
 def test_bad_requests_are_explained(options, message):
     with pytest.raises(GeohmmError, match=message):

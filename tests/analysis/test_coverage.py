@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import beta, binom
 
+from geohmm.analysis.survey.allocation import allocate
 from geohmm.analysis.survey.estimators import Sample
-from geohmm.analysis.survey.sample_selection import allocate
 from tests.benchmarks.coverage import (
     Land,
     coverage,

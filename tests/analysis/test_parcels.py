@@ -83,6 +83,14 @@ def test_declared_crops_are_compared_where_the_map_can_tell(crops):
         parcels(as_map(indices, "wxyz", values=[5, 6, 7, 8]), zone_layer(shapes, crop=crops), declared="crop")
 
 
+def test_a_declared_class_that_wins_no_parcel_is_known_on_a_map_without_a_legend():
+    indices = np.repeat([[0, 1, 2]], 4, axis=0).repeat(4, axis=1)
+    plain = as_map(indices).drop_attrs(deep=False).rio.write_nodata(0)
+    layer = zone_layer(shapely.box([0, 4], 0, [4, 8], 4), crop=[3, 2])
+    assert parcels(plain, layer, declared="crop")["agrees"].tolist() == [False, True]
+    assert parcels(plain, layer[:1], declared="crop")["agrees"].tolist() == [False]
+
+
 def test_the_layer_keeps_its_attributes_shapes_and_crs_and_is_styled(tmp_path):
     to_raster(as_map(np.zeros(SHAPE)), tmp_path / "map.tif")
     shapes = [
@@ -104,11 +112,12 @@ def test_the_layer_keeps_its_attributes_shapes_and_crs_and_is_styled(tmp_path):
         "share",
         "second",
         "pixels",
+        "mixed",
         "agrees",
     ]
     assert layer.crs == 4326 and (layer.bounds - own.bounds).abs().max(axis=None) < 1e-7
     assert (tmp_path / "out.csv").read_text().splitlines()[1:] == [
-        "007,0.5,a,a,1,,81,True", "'=1,1,b,a,1,,162,False", "x,1,a,,,,0,",
+        "007,0.5,a,a,1,,81,False,True", "'=1,1,b,a,1,,162,False,False", "x,1,a,,,,0,False,",
     ]  # fmt: skip
     with closing(sqlite3.connect(tmp_path / "out.gpkg")) as file:
         assert 'attr="predicted"' in file.execute("SELECT styleQML FROM layer_styles").fetchone()[0]

@@ -52,6 +52,8 @@ def test_segments_are_squares_whose_weights_give_the_frame(tmp_path, districts):
     assert by_zone["stratum"].value_counts().min() == 2 and set(by_zone["stratum"]) == set("abc")
     with pytest.raises(GeohmmError, match="holds 420 segments"):
         geohmm.sample(placed(MAPPED), 500, segments=600)
+    with pytest.raises(GeohmmError, match="raise -n to 10"):
+        geohmm.sample(placed(MAPPED), 5, segments=600)
 
 
 def test_the_estimate_is_cochrans_regression_estimate():
@@ -72,6 +74,16 @@ def test_the_estimate_is_cochrans_regression_estimate():
         [found.value[0], found.se[0] ** 2], [frame * (line.intercept + line.slope * 48), variance]
     )
     assert efficiency == pytest.approx((count - 2) / (count - 1) / (1 - line.rvalue**2))
+
+
+def test_segments_off_the_ground_do_not_narrow_the_interval():
+    y, x = np.random.default_rng(0).uniform(0, 100, (2, 12, 1))
+    sample = Segments(y, x, np.full(12, 100), np.full(12, 9.0), np.zeros(12, int))
+    off = Segments(0 * y, 0 * x, 0 * sample.size, sample.weight, sample.stratum + 1)
+    both = Segments(*map(np.concatenate, zip(sample, off, strict=True)))
+    np.testing.assert_allclose(
+        *(regression_estimate(one, np.array([5e3]), 10_800)[0] for one in (sample, both))
+    )
 
 
 def test_districts_get_the_best_linear_unbiased_predictor():
@@ -129,6 +141,24 @@ def test_an_offices_own_layer_and_unvisited_segments(survey):
     pd.testing.assert_series_equal(estimates(own, field="crop"), estimates(survey), rtol=1e-3)
     blank = survey.assign(reference=survey["reference"].where(survey["segment"] <= 45))
     pd.testing.assert_series_equal(estimates(blank), estimates(blank.dropna()))
+
+
+def test_a_shapefile_keeps_the_sizes_of_the_strata(survey, tmp_path):
+    (visited := survey[survey["segment"] <= 40]).to_file(tmp_path / "survey.shp")
+    tables = (geohmm.areas(placed(MAPPED), reference=one) for one in (visited, tmp_path / "survey.shp"))
+    pd.testing.assert_frame_equal(*tables)
+
+
+def test_fields_drawn_on_top_of_the_squares_are_cut_to_them(survey):
+    squares, fields = geohmm.sample(placed(MAPPED), 60, segments=600), geohmm.polygonize(placed(TRUTH))
+    fields = fields[["geometry"]].assign(reference=fields["name"])
+    near = fields.intersection(squares.union_all()).area > 0
+    tables = (
+        geohmm.areas(placed(MAPPED), reference=one) for one in (survey, pd.concat([squares, fields[near]]))
+    )
+    pd.testing.assert_frame_equal(*tables)
+    with pytest.raises(GeohmmError, match="must lie on a square"):
+        geohmm.areas(placed(MAPPED), reference=pd.concat([squares, fields]))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import ceil
 from typing import Any
 
 import matplotlib
@@ -34,38 +35,32 @@ def profiles(image: xr.DataArray, codes: np.ndarray, legend: Legend, *, is_serie
     x, values = np.arange(1, len(image) + 1), image.to_numpy()
     if dated := is_series and not image["time"].isnull().any():
         x = image["time"].to_numpy()
-    sizes = np.array([np.count_nonzero(codes == value) for value in legend.values])
+    largest = sorted(legend.entries, key=lambda entry: -np.count_nonzero(codes == entry[0]))
     curves = []
-    for at in np.argsort(-sizes, kind="stable")[:MOST_CLASSES]:
-        pixels = values[:, codes == legend.values[at]]
+    for value, name, colour in largest[:MOST_CLASSES]:
+        pixels = values[:, codes == value]
         known = np.isfinite(pixels).sum(1)
         if (seen := known >= max(FEWEST_PIXELS, known.max() / 20)).sum() > 1:
-            curves.append((at, x[seen], *np.nanpercentile(pixels[seen], [25, 50, 75], axis=1)))
+            curves.append(
+                (xml_text(name), colour, x[seen], *np.nanpercentile(pixels[seen], [25, 50, 75], axis=1))
+            )
     if not curves:
         return None
-    svg, rows = io.BytesIO(), -(-len(curves) // PANELS_ACROSS)
+    svg, rows = io.BytesIO(), ceil(len(curves) / PANELS_ACROSS)
+    columns = ceil(len(curves) / rows)
+    letters = 130 // columns
     with _figure(svg, (9.2, 0.3 + 1.65 * rows)) as figure:
-        columns = -(-len(curves) // rows)
-        axes = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
-        for ax, (at, days, low, median, high) in zip(axes.flat, curves, strict=False):
-            for _, other, _, middle, _ in curves:
-                ax.plot(other, middle, color="#dde1e6", linewidth=0.7, zorder=0)
-            colour, name = legend.colours[at], xml_text(legend.names[at])
-            ax.fill_between(days, low, high, color=colour, alpha=0.35, linewidth=0)
-            ax.plot(
-                days, median, color=mixed(colour, "#000000", 0.25), marker="o", markersize=2.5 * (len(x) < 50)
-            )
-            ax.set_title(
-                name if len(name) <= 130 // columns else name[: 130 // columns - 1] + "…", loc="left", size=9
-            )
+        first, *_ = axes = _panels(figure, len(curves), rows, columns, sharex=True)
+        for ax, (name, colour, days, *quartiles) in zip(axes, curves, strict=True):
+            for _, _, other, _, median, _ in curves:
+                ax.plot(other, median, color="#dde1e6", linewidth=0.7, zorder=0)
+            _ribbon(ax, days, quartiles, colour, marker="o", markersize=2.5 * (len(x) < 50))
+            ax.set_title(name if len(name) <= letters else name[: letters - 1] + "…", loc="left", size=9)
             ax.tick_params(labelbottom=True, labelsize=8)
-        for ax in axes.flat[len(curves) :]:
-            ax.remove()
-        first = axes[0, 0]
         if dated:
             _by_month(first)
         else:
-            ticks = x[:: -(-len(x) // (24 // columns))]
+            ticks = x[:: ceil(len(x) / (24 // columns))]
             labels = image["acquisition" if is_series else "variable"].to_numpy()[ticks - 1]
             first.set_xticks(ticks, [xml_text(str(label))[:8] for label in labels])
     return svg.getvalue()
@@ -73,24 +68,19 @@ def profiles(image: xr.DataArray, codes: np.ndarray, legend: Legend, *, is_serie
 
 def suspects(curves: pd.DataFrame, fields: pd.DataFrame, classes: Any, legend: Legend) -> bytes:
     """A panel for each of the `fields`: its row of `curves`, over the grouped curves of two `classes`."""
-    svg, rows = io.BytesIO(), -(-len(fields) // 3)
+    svg, rows = io.BytesIO(), ceil(len(fields) / 3)
     colours = dict(zip(legend.names, legend.colours, strict=True))
     quartiles = {name: members.quantile([0.25, 0.5, 0.75]).dropna(axis=1) for name, members in classes}
     with _figure(svg, (9.2, 2.3 * rows)) as figure:
-        axes = figure.subplots(rows, 3, sharey=True, squeeze=False).ravel()
-        for ax, (number, field) in zip(axes, fields.iterrows(), strict=False):
+        for ax, (number, field) in zip(_panels(figure, len(fields), rows, 3), fields.iterrows(), strict=True):
             for role, name, line in ("labelled", field["label"], "-"), ("like", field["predicted"], "--"):
                 if name in quartiles:
-                    days, (low, median, high) = quartiles[name].columns, quartiles[name].to_numpy()
-                    ax.fill_between(days, low, high, color=colours[name], alpha=0.3, linewidth=0)
-                    label = xml_text(f"{role} {name}")[:40]
-                    ax.plot(days, median, line, color=mixed(colours[name], "#000000", 0.25), label=label)
+                    part, label = quartiles[name], xml_text(f"{role} {name}")[:40]
+                    _ribbon(ax, part.columns, part.to_numpy(), colours[name], linestyle=line, label=label)
             ax.plot(curves.loc[number].dropna(), color="black", marker="o", markersize=2.5)
             ax.legend(loc="lower left", bbox_to_anchor=(0, 1), title=f"Feature {number + 1}", **_ABOVE)
             if isinstance(curves.columns, pd.DatetimeIndex):
                 _by_month(ax)
-        for ax in axes[len(fields) :]:
-            ax.remove()
     return svg.getvalue()
 
 
@@ -112,6 +102,19 @@ def accuracy_by_date(rows: dict[str, Any], legend: Legend) -> bytes | None:
         figure.legend(lines, labels, loc="outside right upper", frameon=False)
         _by_month(ax)
     return svg.getvalue()
+
+
+def _panels(figure: Figure, count: int, rows: int, columns: int, *, sharex: bool = False) -> np.ndarray:
+    axes = figure.subplots(rows, columns, sharex=sharex, sharey=True, squeeze=False).ravel()
+    for spare in axes[count:]:
+        spare.remove()
+    return axes[:count]
+
+
+def _ribbon(ax: Any, x: Any, quartiles: Any, colour: str, **line: Any) -> None:
+    low, median, high = quartiles
+    ax.fill_between(x, low, high, color=colour, alpha=0.35, linewidth=0)
+    ax.plot(x, median, color=mixed(colour, "#000000", 0.25), **line)
 
 
 def _by_month(ax: Any) -> None:

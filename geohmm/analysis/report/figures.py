@@ -28,10 +28,9 @@ class Preview(NamedTuple):
         codes = gather(source.codes[::step, ::step], "Drawing")
         return cls(codes, source.key.shown(count_values(codes).keys() - {source.nodata}), step)
 
-    def rgba(self, legend: Legend | None = None) -> np.ndarray:
-        legend = legend or self.legend
+    def rgba(self, legend: Legend) -> np.ndarray:
         picture = np.zeros((*self.codes.shape, 4), np.uint8)
-        for value, colour in zip(legend.values, legend.colours, strict=True):
+        for value, _, colour in legend.entries:
             picture[self.codes == value] = (*rgb(colour), 255)
         return picture
 
@@ -44,7 +43,7 @@ def plot_map(labels: MapSource, ax: "Axes | None" = None) -> "Axes":
     source = LabelMap.of(labels)
     preview = Preview.of(source)
     ax = ax or plt.subplots(figsize=(7.5, 5.5), layout="constrained")[1]
-    _show(ax, preview.rgba(), source.grid, preview.step)
+    _show(ax, preview.rgba(preview.legend), source.grid, preview.step)
     handles = [Patch(color=colour) for colour in preview.legend.colours]
     window = ax.legend(handles, preview.legend.names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     for text in window.get_texts():
@@ -58,10 +57,7 @@ def _show(ax: "Axes", picture: np.ndarray, grid: Grid, step: int) -> None:
     to_map = Affine2D(np.reshape(grid.transform[:9], (3, 3)))
     extent = (0, picture.shape[1] * step, picture.shape[0] * step, 0)
     ax.imshow(picture, extent=extent, transform=to_map + ax.transData, interpolation="nearest")
-    height, width = grid.shape
-    x, y = to_map.transform([(0, 0), (width, 0), (0, height), (width, height)]).T
-    ax.set(
-        xlim=(x.min(), x.max()), ylim=(y.max(), y.min()) if grid.transform.is_identity else (y.min(), y.max())
-    )
+    west, south, east, north = grid.bounds
+    ax.set(xlim=(west, east), ylim=(south, north) if grid.has_transform else (north, south))
     ax.ticklabel_format(style="plain", useOffset=False)
     ax.locator_params(nbins=4)

@@ -40,9 +40,6 @@ class Frame:
         sizes = cols * across, rows * down, across, flip * down
         return cls(*(size / metres for size in sizes), metres if known else np.nan, angle)  # type: ignore[call-arg]
 
-    def upright(self, picture: np.ndarray) -> np.ndarray:
-        return picture[::-1].copy() if self.down < 0 else picture
-
     @property
     def scale_bar(self) -> dict[str, Any] | None:
         """A round length of up to a third of the width, with its `percent` of that width."""
@@ -64,12 +61,8 @@ class Frame:
 
     def label_places(self, polygons: np.ndarray) -> list[tuple[float, float] | None]:
         """The middle of each polygon's widest part on the map, if it has one."""
-        return [
-            shapely.maximum_inscribed_circle(shapely.union_all(parts), 5).coords[0] if len(parts) else None
-            for parts in (
-                pieces[shapely.area(pieces) > 0] for pieces in map(shapely.get_parts, self._placed(polygons))
-            )
-        ]
+        inside = shapely.buffer(self._placed(polygons), 0)  # without the lines along the map's edge
+        return [shapely.maximum_inscribed_circle(one, 5).coords[0] if one.area else None for one in inside]
 
     def _placed(self, polygons: np.ndarray) -> np.ndarray:
         scale, shift = (self.across, self.down), (0, self.height if self.down < 0 else 0)

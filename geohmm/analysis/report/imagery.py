@@ -1,22 +1,22 @@
 """What the report shows of the mapped scene: its clearest picture, and how each class looks in it."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from affine import Affine
 
-from geohmm.analysis.maps import coding_of, scaled
 from geohmm.engine.sample import even_ranks
 from geohmm.errors import GeohmmError
 from geohmm.indices import INDICES
 from geohmm.io.raster.align import Alignment, footprint
-from geohmm.io.raster.grid import Grid, compose
+from geohmm.io.raster.grid import Grid
 from geohmm.io.reader import ReadWindow
-from geohmm.io.scene.open import examine_scene, pixels_of
+from geohmm.io.scene.open import examine_scene, physical_values, pixels_of
 from geohmm.io.source import Source
 from geohmm.window import Window
 
@@ -64,11 +64,10 @@ class Imagery:
 
     def picture(self) -> tuple[np.ndarray, xr.DataArray]:
         """RGBA of the clearest date, with its gaps filled from others; and the bands that were used."""
-        variables = self.scene["variable"].to_numpy()
         names = []
         for acquisition in self._clearest():
-            taken = np.flatnonzero(self.scene["acquisition"] == acquisition)
-            names += self.scene["band"].to_numpy()[taken[_view(variables[taken].tolist())]].tolist()
+            image = self.scene["band"][self.scene["acquisition"] == acquisition]
+            names += image[_view(image["variable"].to_numpy().tolist())].to_numpy().tolist()
         values = self._few_bands
         if values is None:
             values = self._thinned(self._with(dict.fromkeys(names)), self.step, np.inf)
@@ -118,20 +117,16 @@ class Imagery:
         if (part := footprint(grid, image) & image.extent).is_empty:
             raise GeohmmError("the image does not overlap the map; give the image that was mapped")
         image_step = max(round(step * np.sqrt(part.size / np.prod(grid.shape))), 1)
-        tiles = [tile & part for tile in part.grid_windows(TILE, TILE)]
+        tiles = part.cut(TILE)
         ranks = even_ranks(len(tiles), np.zeros(1))[0]
-        wanted = max(most_values / (len(scene) * TILE**2), 1)
+        tiles = list(compress(tiles, ranks < most_values / (len(scene) * TILE**2)))
         small = _thinned_grid(image.window(part), image_step)
         values = np.full((len(scene), *small.shape), np.nan, np.float32)
-        coding = coding_of(scene)
-
-        chosen = [tile for tile, rank in zip(tiles, ranks, strict=True) if rank < wanted]
-        thinned = Source(pixels_of(scene)).map(
-            partial(_every_nth, lattice=(part, image_step)), chosen, title="Drawing"
-        )
-        for tile, stored in zip(chosen, thinned, strict=True):
-            top, left = (-(-span.start // image_step) for span in tile.within(part).slices)
-            values[:, top : top + stored.shape[1], left : left + stored.shape[2]] = scaled(stored, *coding)
+        storage = np.array([scene["scale"], scene["offset"], scene["nodata"]])
+        thinned = Source(pixels_of(scene)).map(partial(_every_nth, part, image_step), tiles, title="Drawing")
+        for tile, stored in zip(tiles, thinned, strict=True):
+            covered = Window(*(-(-edge // image_step) for edge in tile.within(part)))
+            values[:, *covered.slices] = physical_values(storage, stored)
         target = _thinned_grid(grid, step)
         moved, _ = Alignment.between(small, target, "the image").read(
             lambda window: values[:, *window.slices], target.extent, np.full(len(scene), np.nan, np.float32)
@@ -140,18 +135,16 @@ class Imagery:
         return xr.DataArray(moved, coords, ("band", "y", "x"))
 
 
-def _every_nth(windows: ReadWindow, tile: Window, lattice: tuple[Window, int]) -> np.ndarray:
-    part, step = lattice
-    return windows(tile)[
-        :, (part.top - tile.top) % step :: step, (part.left - tile.left) % step :: step
-    ].copy()
+def _every_nth(part: Window, step: int, read: ReadWindow, tile: Window) -> np.ndarray:
+    """Read a tile's pixels that lie on every `step`th row and column of `part`."""
+    top, _, left, _ = part.within(tile)
+    return read(tile)[:, top % step :: step, left % step :: step].copy()
 
 
 def _thinned_grid(grid: Grid, step: int) -> Grid:
     """Its pixels are centred on every `step`th of `grid`."""
     corner, (height, width) = (1 - step) / 2, grid.shape
-    transform = compose(grid.transform, Affine(step, 0, corner, 0, step, corner))
-    return replace(grid, shape=(-(-height // step), -(-width // step)), transform=transform)
+    return grid.remapped(Affine(step, 0, corner, 0, step, corner), (-(-height // step), -(-width // step)))
 
 
 def _view(variables: list[str]) -> list[int]:

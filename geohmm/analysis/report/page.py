@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +20,11 @@ from geohmm.analysis.report.imagery import SPARSER, Imagery
 from geohmm.analysis.report.rounding import significant
 from geohmm.analysis.report.tables import accuracy_parts, area_rows, district_parts
 from geohmm.analysis.survey.reference import read_reference
-from geohmm.analysis.survey.segments import SegmentSurvey, has_segments
+from geohmm.analysis.survey.segments import SegmentSurvey
 from geohmm.analysis.zones import Tally, Zones
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError, public, public_name
-from geohmm.files import PathLike, check_output, staged
+from geohmm.files import PathLike, check_output, ending_of, is_path, staged
 from geohmm.io.maps.open import LabelMap, MapSource
 from geohmm.legend import Legend
 from geohmm.version import __version__
@@ -78,12 +77,8 @@ def report(
     --------
     >>> geohmm.report("map.tif", "areas.html", image="scene.tif", reference="points.gpkg")
     """
-    if Path(output).suffix.lower() not in (".html", ".htm"):
+    if ending_of(output) not in (".html", ".htm"):
         raise GeohmmError(f"cannot write a report named {Path(output).name}; end the name in .html")
-    if reference is None and (field or match):
-        raise GeohmmError("--field and --match are about a reference; give --reference too")
-    if image is None and image_options:
-        raise GeohmmError(f"--{next(iter(image_options))} is about the image; give --image too")
     source = checked_map(labels, nodata)
     check_output(output, overwrite=overwrite, inputs=[labels, source.files, image, zones, reference])
     districts = Zones(source.grid, zones, zone_field)
@@ -93,21 +88,18 @@ def report(
     if reference is not None:
         found = read_reference(source, reference, field, match=match)
         accuracy, survey = assess_reference(found, districts)
-        if has_segments(found):
+        if by_segments := found.kind == "segments":
             survey = SegmentSurvey(found, districts)
-        parts = accuracy_parts(accuracy) | {
-            "by_points": found.kind == "points",
-            "by_segments": has_segments(found),
-        }
+        parts = accuracy_parts(accuracy) | {"by_points": found.kind == "points", "by_segments": by_segments}
         training = (source.run or {}).get("settings", {}).get("training") or ()
-        parts["on_training"] = isinstance(reference, str | os.PathLike) and public_name(reference) in training
+        parts["on_training"] = is_path(reference) and public_name(reference) in training
     if survey and not match:
         check_coding(survey, found)
         totals, table = survey.tally, survey.table()
         zone_table = districts and survey.zone_table()
         parts |= {"within_districts": survey.within_zones, "with_nodata": survey.with_nodata}
     else:
-        totals = Tally.of(source, np.append(Zones(source.grid).shapes, districts.shapes[: len(districts)]))
+        totals = Tally.of(source, districts.whole, *districts.polygons)
         table, zone_table = totals.table(slice(1)), totals.table(slice(1, None))
     note_unknown_hectares(table)
     preview = Preview.of(source)
@@ -121,11 +113,11 @@ def report(
         parts |= _image_parts(imagery, preview, source.key.legend(legend.values), frame)
     page = render(
         "report.html",
-        title=title or (public_name(labels) if isinstance(labels, str | os.PathLike) else "Label map"),
+        title=title or (public_name(labels) if is_path(labels) else "Label map"),
         grid=_describe_grid(source, frame),
         frame=frame,
-        map=_png(frame.upright(preview.rgba(legend))),
-        entries=list(zip(legend.names, legend.colours, strict=True)),
+        map=_png(preview.rgba(legend), frame),
+        legend=legend,
         **parts | _run_parts(source.run or {}, legend),
     )
     with staged(output, overwrite=overwrite) as scratch:
@@ -137,18 +129,17 @@ def summary_html(labels: MapSource) -> str:
     source = LabelMap.of(labels)
     legend, frame, parts = source.key.shown(), Frame.of(source.grid), {}
     if source.codes.size <= MAX_SUMMARY_PIXELS:
-        totals = Tally.of(source, Zones(source.grid).shapes)
+        totals = Tally.of(source, Zones(source.grid).whole)
         legend = source.key.shown(totals.legend.values)
         parts = area_rows(totals.table(), legend)
-        parts["map"] = _png(frame.upright(Preview.of(source).rgba(legend)))
-    entries = list(zip(legend.names, legend.colours, strict=True))
-    return render("summary.html", grid=_describe_grid(source, frame), entries=entries, **parts)
+        parts["map"] = _png(Preview.of(source).rgba(legend), frame)
+    return render("summary.html", grid=_describe_grid(source, frame), legend=legend, **parts)
 
 
 def render(template: str, **parts: Any) -> str:
     loader = jinja2.PackageLoader("geohmm.analysis.report")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["day"] = _day
+    environment.filters |= {"day": _day, "data_url": data_url}
     return environment.get_template(template).render(parts, version=__version__)
 
 
@@ -162,13 +153,12 @@ def _describe_grid(source: LabelMap, frame: Frame) -> str:
 def _image_parts(imagery: Imagery, preview: Preview, classes: Legend, frame: Frame) -> dict[str, Any]:
     picture, bands = imagery.picture()
     codes, profile = preview.codes[::SPARSER, ::SPARSER], imagery.profile
-    chart = charts.profiles(profile, codes, classes, is_series=imagery.is_series)
     return {
-        "image": _png(frame.upright(picture)),
+        "image": _png(picture, frame),
         "image_bands": bands["variable"].to_numpy()[:3].tolist(),
         "picture_dates": _days(bands),
         "image_dates": _days(imagery.scene),
-        "profiles": chart and data_url(chart, "svg+xml"),
+        "profiles": charts.profiles(profile, codes, classes, is_series=imagery.is_series),
         "series_of": imagery.is_series and str(profile["variable"].to_numpy()[0]),
     }
 
@@ -183,15 +173,14 @@ def _day(text: str) -> str:
 
 
 def _run_parts(run: dict[str, Any], legend: Legend) -> dict[str, Any]:
-    settings, chart = run.get("settings", {}), charts.convergence(run.get("history", []))
-    by_date = charts.accuracy_by_date(dict(run.get("by_date") or {}), legend)
+    settings = run.get("settings", {})
     return {
         "expected": run.get("expected"),
-        "by_date": by_date and data_url(by_date, "svg+xml"),
+        "by_date": charts.accuracy_by_date(dict(run.get("by_date") or {}), legend),
         "dates": sorted(settings.get("dates") or ()),
         "settings": {name: _in_words(value) for name, value in settings.items() if value is not None},
         "stopped": run.get("stopped"),
-        "convergence": chart and data_url(chart, "svg+xml"),
+        "convergence": charts.convergence(run.get("history", [])),
     }
 
 
@@ -201,13 +190,13 @@ def _in_words(setting: Any) -> str:
     return f"{setting:.4g}" if isinstance(setting, float) else public(setting)
 
 
-def _png(picture: np.ndarray) -> str:
+def _png(picture: np.ndarray, frame: Frame) -> str:
     from matplotlib.image import imsave
 
     buffer = io.BytesIO()
-    imsave(buffer, picture, format="png")
+    imsave(buffer, picture[::-1].copy() if frame.down < 0 else picture, format="png")
     return data_url(buffer.getvalue(), "png")
 
 
-def data_url(content: bytes, kind: str) -> str:
+def data_url(content: bytes, kind: str = "svg+xml") -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,5 +1,6 @@
 """The report's tables, as the templates take them."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def area_rows(table: pd.DataFrame, legend: Legend) -> dict[str, Any]:
         }
         for row in table.sort_values("size", ascending=False, kind="stable").to_dict("records")
     ]  # fmt: skip
-    unit = "ha" if table["hectares"].notna().any() else "pixels"
+    unit = "pixels" if table["hectares"].hasnans else "ha"
     return {"rows": rows, "adjusted": "estimate_ha" in table, "unit": unit, "total": significant(total)}
 
 
@@ -39,29 +40,28 @@ def district_parts(
 ) -> dict[str, Any]:
     """`table` is indexed by zone number, and `classes` are rows from `area_rows`."""
     table = _sized(table)
-    totals = table.groupby(level=0)[["size", *table.columns.intersection(["points"])]].sum()
+    totals = table.groupby(level=0)[["size", *table.filter(["points"])]].sum()
     if "segments" in table:
         totals["points"] = table.groupby(level=0)["segments"].first()
-    listed = totals[totals["size"] > 0].nlargest(MOST_DISTRICTS, "size").sort_index()
+    on_map = totals[totals["size"] > 0]
+    listed = on_map.nlargest(MOST_DISTRICTS, "size").sort_index()
     # A class may be known by its name alone, and several may share a name.
-    by_class = table.set_index([table["value"].fillna(0), "name"], append=True).swaplevel(0, 2).sort_index()
-    keys = set(by_class.index.droplevel(2))
-    columns, small = [], frame.outlines(zones.shapes, 3)
-    for entry in classes[: 2 * COLUMNS]:
-        if entry["size"] > 0 and (key := (entry["name"], entry["value"] or 0)) in keys:
-            rows = by_class.loc[key]
-            cells = map(_cell, rows.loc[listed.index].to_dict("records"), listed["size"])
-            columns.append(entry | {"cells": list(cells)})
-            if len(columns) <= COLUMNS:
-                columns[-1] |= _choropleth(rows["size"] / totals["size"], small, entry["colour"] or GREY)
-    places = frame.label_places(zones.shapes) if len(zones.names) <= MOST_NAMED else []
+    by_class = table.groupby([table["value"].fillna(0), "name"])
+    classes = [dict(entry) for entry in classes if entry["size"] > 0]
+    columns, small = classes[: 2 * COLUMNS], frame.outlines(zones.shapes, 3)
+    for at, entry in enumerate(columns):
+        rows = by_class.get_group((entry["value"] or 0, entry["name"]))
+        entry["cells"] = list(map(_cell, rows.loc[listed.index].to_dict("records"), listed["size"]))
+        if at < COLUMNS:
+            entry |= _choropleth(rows["size"] / totals["size"], small, entry["colour"] or GREY)
+    places = frame.label_places(zones.shapes) if len(zones) <= MOST_NAMED else []
     return {
         "districts": [
             {"name": zones.names[at], "total": significant(row["size"]), "points": row.get("points")}
             for at, row in listed.to_dict("index").items()
         ],
-        "unlisted": int((totals["size"] > 0).sum()) - len(listed),
-        "unlisted_classes": any(entry["size"] > 0 for entry in classes[2 * COLUMNS :]),
+        "unlisted": len(on_map) - len(listed),
+        "unlisted_classes": len(classes) > len(columns),
         "district_tables": [columns[at : at + COLUMNS] for at in range(0, len(columns), COLUMNS)],
         "borders": "".join(frame.outlines(zones.shapes, 0.7)),
         "names": [(name, *place) for name, place in zip(zones.names, places, strict=False) if place],
@@ -81,16 +81,13 @@ def accuracy_parts(accuracy: Assessment) -> dict[str, Any]:
 
 
 def _sized(table: pd.DataFrame) -> pd.DataFrame:
-    """With the mapped `amount`, and for classes the best `size`; in pixels where hectares are unknown."""
-    known = table["hectares"].notna().any()
-    amount = table["hectares"] if known else table["pixels"].astype(float)
-    if known and "estimate_ha" in table:
-        return table.assign(
-            amount=amount, size=table["estimate_ha"], low=table["low_ha"], high=table["high_ha"]
-        )
-    size = amount.where(table["percent"].notna())
-    return table.drop(columns="estimate_ha", errors="ignore").assign(
-        amount=amount, size=size, low=np.nan, high=np.nan
+    """Add the best `size` of each class, and its limits. Pixels stand in for hectares that are unknown."""
+    if table["hectares"].hasnans:
+        table = table.drop(columns=["estimate_ha", "low_ha", "high_ha"], errors="ignore")
+    amount = table["hectares"].fillna(table["pixels"])
+    size = table.get("estimate_ha", amount.where(table["percent"].notna()))
+    return table.assign(
+        amount=amount, size=size, low=table.get("low_ha", np.nan), high=table.get("high_ha", np.nan)
     )
 
 
@@ -110,6 +107,6 @@ def _cell(row: dict[Any, Any], total: float) -> dict[str, str]:
 def _choropleth(shares: pd.Series, paths: list[str], colour: str) -> dict[str, Any]:
     """From white for none of a district to a dark shade of the class's colour for the highest share."""
     shares, darkest = shares.dropna(), mixed(colour, "#000000", 0.2)
-    top = max(np.ceil(100 * shares.max()), 1) if len(shares) else 1
+    top = ceil(max([1, *100 * shares]))
     fills = [(paths[at], mixed("#ffffff", darkest, 100 * share / top)) for at, share in shares.items()]
-    return {"fills": fills, "darkest": darkest, "top": int(top)}
+    return {"fills": fills, "darkest": darkest, "top": top}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from geohmm.analysis.survey.intervals import (
     CAUTIOUS,
@@ -61,14 +62,11 @@ class Crosstab:
     def coding_doubt(self) -> str:
         """Return a complaint if another pairing of the classes agrees far better, or else an empty text."""
         counts = self.counts()[:-2, :-2]
-        if counts.trace() >= 0.6 * counts.sum() or counts.sum() < 30:
+        if counts.sum() < 30 or (given := counts.trace() / counts.sum()) >= 0.6:
             return ""
         from scipy.optimize import linear_sum_assignment
 
-        given, best = (
-            counts.trace() / counts.sum(),
-            counts[linear_sum_assignment(counts, True)].sum() / counts.sum(),
-        )
+        best = counts[linear_sum_assignment(counts, True)].sum() / counts.sum()
         if best < given + 0.3:
             return ""
         return (
@@ -156,7 +154,7 @@ class Sample(Crosstab):
 
 
 def sums_by(
-    rows: np.ndarray, columns: np.ndarray | int, amounts: np.ndarray | None, shape: tuple[int, ...]
+    rows: np.ndarray, columns: np.ndarray | int, amounts: ArrayLike | None, shape: tuple[int, ...]
 ) -> np.ndarray:
     """Add up `amounts` in a table of this shape, or without them count the entries."""
     return np.bincount(rows * shape[1] + columns, amounts, np.prod(shape)).reshape(shape)
@@ -186,12 +184,8 @@ def _composite(
     sample: Sample, district: np.ndarray, point: np.ndarray | slice, sizes: np.ndarray, pixels: np.ndarray
 ) -> Estimate:
     """Share out each mapped class by the district's points together with the whole sample's rates."""
-    mapped, true, weight, matrix = (
-        sample.mapped[point],
-        sample.true[point],
-        sample.weight[point],
-        sample.matrix(),
-    )
+    mapped, true, weight = sample.mapped[point], sample.true[point], sample.weight[point]
+    matrix = sample.matrix()
     # The share of each mapped class (row) that is truly each class; without points, the overall shares.
     rates = _shares(np.where(matrix.any(axis=1, keepdims=True), matrix, matrix.sum(0)))
     by = partial(sums_by, district, shape=sizes.shape)
@@ -229,10 +223,9 @@ def _shares(rows: np.ndarray) -> np.ndarray:
 def _fit_totals(table: np.ndarray, row_totals: np.ndarray, column_totals: np.ndarray) -> np.ndarray:
     """Scale a table's rows and columns to these totals, by iterative proportional fitting."""
     column_totals = column_totals * row_totals.sum() / column_totals.sum()
-    across, tiny = np.ones(table.shape[1]), np.finfo(float).eps * row_totals.sum() / table.size
     for _ in range(MOST_ROUNDS):
-        down = row_totals / np.maximum(table @ across, tiny)
-        across, before = column_totals / np.maximum(down @ table, tiny), across
-        if np.allclose(across, before, rtol=1e-12, atol=0):
+        table = table * ratio(row_totals, table.sum(1))[:, None]
+        table *= ratio(column_totals, table.sum(0))
+        if np.allclose(table.sum(1), row_totals, rtol=1e-12, atol=0):
             break
-    return down[:, None] * table * across
+    return table

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from geohmm.analysis.maps import GAP_NAMES, align_map, class_places, gather, unnamed_fills
+from geohmm.analysis.maps import GAP_NAMES, align_map, class_places, gather, unnamed_fills, whole_legend
 from geohmm.analysis.survey.estimators import Crosstab
 from geohmm.analysis.zones import Zones
 from geohmm.errors import GeohmmError
@@ -22,12 +22,12 @@ from geohmm.io.vector.rasterize import feature_crs, feature_runs, in_pixels
 from geohmm.io.vector.read import is_vector, name_of, read_features
 from geohmm.io.zonal import Outlines, count_values
 from geohmm.legend import Legend, MapLegend
-from geohmm.window import Window
 
 log = logging.getLogger("geohmm")
 
 _DESIGN = ("point", "map_value", "stratum", "weight", "stratum_ha")
 _DRAW = ("draw", "frame", "zone", "zone_sum", "part_sum")  # other samples may mean anything by these
+_SEGMENT = ("segment", "stratum", "weight", "stratum_segments")
 
 
 @dataclass
@@ -40,17 +40,16 @@ class Reference:
     be a random choice, and `appended` that there are several draws.
 
     `key` names the labels that are numbers. With `match`, the reference's classes are not the map's.
+    `segments` has all the polygons of a survey of segments, in pixels, with their design and any `label`.
     """
 
     source: LabelMap
     name: str
-    kind: Literal["points", "polygons", "raster"]
+    kind: Literal["points", "segments", "polygons", "raster"]
     rows: pd.DataFrame
     match: bool = False
     key: MapLegend = default(default_factory=MapLegend)
-    parts: Any = None  # the attributes of polygons, with their `shapes` in pixels and any `labels`
-    shapes: Any = None
-    labels: Any = None
+    segments: Any = None
 
     def __post_init__(self) -> None:
         self.on_data = _on_data(self.rows, self.source)
@@ -108,7 +107,7 @@ def read_reference(source: LabelMap, reference: Any, field: str | None, match: b
     features = read_features(reference, feature_crs(source.grid))
     attributes = pd.DataFrame(features.drop(columns="geometry"))
     shapes = in_pixels(features, source.grid, name)
-    legend = None if match else source.key.legend(source.key.classes or source.count())
+    legend = None if match else whole_legend(source)
     true = reference_labels(attributes, field, name, legend)
     if legend and len(legend) == 1 and (attributes[true.name].drop(true.index).astype(str) == "0").any():
         raise GeohmmError(
@@ -118,12 +117,21 @@ def read_reference(source: LabelMap, reference: Any, field: str | None, match: b
     if dimensions == {0}:
         rows = _point_rows(source, shapes, true, _read_design(attributes, name), name)
         return Reference(source, name, "points", rows, match)
-    if dimensions == {2}:
-        rows = _polygon_rows(source, shapes[true.index], true, name)
-        return Reference(source, name, "polygons", rows, match, parts=attributes, shapes=shapes, labels=true)
-    raise GeohmmError(
-        f"{name} has lines or mixed geometries; give a reference of only points or only polygons"
-    )
+    if dimensions != {2}:
+        raise GeohmmError(
+            f"{name} has lines or mixed geometries; give a reference of only points or only polygons"
+        )
+    rows, design = _polygon_rows(source, shapes[true.index], true, name), _fields(attributes, _SEGMENT)
+    if "segment" not in design or "weight" not in design:
+        return Reference(source, name, "polygons", rows, match)
+    segments = design.reindex(columns=_SEGMENT).assign(geometry=shapes, label=true.astype(object))
+    return Reference(source, name, "segments", rows, match, segments=segments)
+
+
+def _fields(attributes: pd.DataFrame, keys: tuple[str, ...]) -> pd.DataFrame:
+    """Return those of these fields that the features have, perhaps cut to a Shapefile's ten letters."""
+    found = {key: attributes[column] for key in keys if (column := find_column(attributes, [key, key[:10]]))}
+    return pd.DataFrame(found, attributes.index).replace("", None)
 
 
 def _read_design(attributes: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -131,8 +139,7 @@ def _read_design(attributes: pd.DataFrame, name: str) -> pd.DataFrame:
 
     A part is the points of one stratum in one zone. `size` is the area of a point's stratum.
     """
-    found = {key: attributes[column] for key in _DESIGN + _DRAW if (column := find_column(attributes, [key]))}
-    design = pd.DataFrame(found, attributes.index).replace("", None).dropna(axis=1, how="all")
+    design = _fields(attributes, _DESIGN + _DRAW).dropna(axis=1, how="all")
     if {"draw", "frame", "stratum_ha", "stratum", "weight"} <= set(design):
         design["map_value"] = 0  # it marks our samples, but may have been deleted to blind the labeller
     design = design.assign(**{key: None for key in _DRAW if key not in design or "map_value" not in design})
@@ -145,10 +152,8 @@ def _read_design(attributes: pd.DataFrame, name: str) -> pd.DataFrame:
         log.warning(
             "%s: left out %d points without a stratum or weight, as not drawn at random.", name, added
         )
-    weight, strata = (
-        design["weight"],
-        design.groupby(list(design.filter(["draw", "stratum", "stratum_ha"])), dropna=False)["weight"],
-    )
+    weight = design["weight"]
+    strata = design.groupby(list(design.filter(["draw", "stratum", "stratum_ha"])), dropna=False)["weight"]
     size = strata.transform("sum")
     if "stratum_ha" in design:
         size = numbers(design["stratum_ha"], name)
@@ -187,7 +192,7 @@ def _point_rows(
     if "point" in points and (copies := points.duplicated(["point", "x", "y", "label"])).any():
         log.warning("%s: %d points repeat others, and count only once.", name, copies.sum())
         points = points[~copies]
-    on_map = Window.of(source.grid.shape).holds(points["y"], points["x"])
+    on_map = source.grid.extent.holds(points["y"], points["x"])
     points.loc[on_map, "value"] = gather(source.codes.vindex[*points[on_map][["y", "x"]].to_numpy(int).T])
     kept = _on_data(points, source)
     if 0 < len(kept) < len(points):

@@ -41,9 +41,7 @@ SURELY = 5  # standard errors
 MANY_POINTS = 20  # ground that should hold so many is never without one by chance
 ROUNDS = 10  # of raking
 CELLS = 10  # along each side of the ground, in the search for parts with too few points
-ZONES = slice(
-    2 + CELLS**2, None
-)  # in a survey's tally they follow the ground, the points' bounds and the cells
+ZONES = slice(2 + CELLS**2, None)  # in a tally they follow the ground, the points' bounds and the cells
 FRAME_SIDE = 32  # cells
 FAITHFUL = 0.9  # frames that hold a smaller share of their draw's points are too coarse for its ground
 
@@ -65,15 +63,15 @@ class PartialSample(UnfitSample):
 def weigh_sample(reference: Reference, zones: Zones, *, only_zones: bool = False) -> "Survey":
     """Survey the first of these that the sample covers: zones with their nodata, the whole map, zones."""
     if not zones:
-        return Survey(reference, zones.shapes[:0])
+        return Survey(reference, zones)
     gaps = reference.rows[reference.rows["value"] == reference.source.nodata]
     with suppress(UnfitSample):
         if {"weight", "map_value"} <= set(gaps) and _members(gaps[["x", "y"]], zones.shapes).size:
-            return Survey(reference, zones.shapes, within_zones=True, with_nodata=True)
+            return Survey(reference, zones, within_zones=True, with_nodata=True)
     with suppress(UnfitSample):
         if not only_zones:
-            return Survey(reference, zones.shapes)
-    return Survey(reference, zones.shapes, within_zones=True)
+            return Survey(reference, zones)
+    return Survey(reference, zones, within_zones=True)
 
 
 class Survey:
@@ -84,13 +82,12 @@ class Survey:
     """
 
     def __init__(
-        self, reference: Reference, zones: np.ndarray, within_zones: bool = False, with_nodata: bool = False
+        self, reference: Reference, zones: Zones, within_zones: bool = False, with_nodata: bool = False
     ) -> None:
         self.within_zones, self.with_nodata = within_zones, with_nodata
-        source, points = reference.source, reference.rows
-        ground = shapely.box(0, 0, *source.grid.shape[::-1])
+        source, points, ground = reference.source, reference.rows, zones.whole
         if within_zones:
-            ground &= shapely.union_all(zones)
+            ground &= shapely.union_all(zones.polygons)
         centres = np.floor(points[["x", "y"]].to_numpy()) + 0.5
         inside = shapely.intersects_xy(ground, centres) & (
             with_nodata | (points["value"].to_numpy() != source.nodata)
@@ -101,16 +98,15 @@ class Survey:
         xs, ys = np.linspace(ground.bounds[:2], ground.bounds[2:], CELLS + 1).round().T
         cells = shapely.box(xs[:-1], ys[:-1, None], xs[1:], ys[1:, None]).ravel()
         hull = shapely.box(*centres.min(0) - 0.5, *centres.max(0) + 0.5)
-        tally = Tally.of(source, np.array([ground, *shapely.intersection(ground, [hull, *cells]), *zones]))
+        tally = Tally.of(source, ground, *shapely.intersection(ground, [hull, *cells]), *zones.polygons)
         pairs = reference.crosstab(points[inside], tally.legend)
-        self.tally = tally.with_classes(pairs.names[len(tally.legend) : -2])
-        self.areas, unit = self.tally.areas.astype(float), tally.pixel_areas.hectares_or_pixels
-        self.areas[:, -1] *= with_nodata
+        self.tally = tally.with_classes(pairs.names)
+        self.areas, unit = self.tally.sampled(with_nodata), tally.pixel_areas.hectares_or_pixels
         (sizes, reached), by_cell, by_zone = np.split(self.areas * unit, [2, ZONES.start])
         mapped = pairs.mapped
         strata, weight = _weigh(points, inside, pairs, sizes, tally.pixel_areas)
 
-        zone, point = self.members = _members(centres, zones)
+        zone, point = self.members = _members(centres, zones.polygons)
         row, col = ys.searchsorted(centres[:, 1]) - 1, xs.searchsorted(centres[:, 0]) - 1
         margins = [(point, zone, by_zone.sum(1)), (point, zone * len(sizes) + mapped[point], by_zone.ravel())]
         if skipped := points["skipped"].any():

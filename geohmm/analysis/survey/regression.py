@@ -23,14 +23,12 @@ class Segments(NamedTuple):
 
         Totals are ratios to the ground's known area, since segments on its edge are smaller.
         """
-        terms = self.weight[:, None] * (
-            areas - np.outer(self.size, self.weight @ areas / (self.weight @ self.size))
-        )
+        shares = self.weight @ areas / (self.weight @ self.size)
+        terms = self.weight[:, None] * (areas - np.outer(self.size, shares))
         members = np.eye(self.stratum.max() + 1)[self.stratum]
         count = members @ members.sum(0)
-        terms -= (
-            members @ (members.T @ terms) * ((count > 1) / count)[:, None]
-        )  # a lone one keeps its whole term
+        # The only segment of a stratum keeps its whole term.
+        terms -= members @ (members.T @ terms) * ((count > 1) / count)[:, None]
         return terms * np.sqrt(count / (count - 1).clip(1) * (1 - 1 / self.weight).clip(0))[:, None]
 
 
@@ -42,13 +40,15 @@ def regression_estimate(sample: Segments, mapped: np.ndarray, ground: float) -> 
     """
     scale = ground / (sample.weight @ sample.size)
     y, x = (sample.deviations(areas) * scale for areas in (sample.surveyed, sample.mapped))
-    slope = ratio((x * y).sum(0), (x * x).sum(0))
+    spread = np.square(x).sum(0)
+    slope = ratio((x * y).sum(0), spread)
     total = scale * sample.weight @ (sample.surveyed - slope * sample.mapped) + slope * mapped
-    residuals, freedom = np.square(y - slope * x), max(len(y) - sample.stratum.max() - 2, 1)
+    strata = sample.stratum[sample.size > 0]  # segments off the ground tell nothing of its errors
+    residuals, freedom = np.square(y - slope * x), max(len(strata) - len(set(strata)) - 1, 1)
     variance = residuals.sum(0) * (freedom + 1) / freedom
-    jackknifed = residuals / np.square((1 - ratio(x * x, (x * x).sum(0))).clip(0.5))
+    jackknifed = residuals / np.square((1 - ratio(x * x, spread)).clip(0.5))
     # A good map errs in few segments, so a sample that missed them must not give a narrow interval.
-    largest = max(jackknifed.max(), (SLIGHT * ground / len(y)) ** 2)
+    largest = max(jackknifed.max(), (SLIGHT * ground / len(strata)) ** 2)
     unseen = largest * (CAUTION * np.cbrt(ratio(variance, variance.max())) + SLIGHT)
     estimate = _interval(total, variance, jackknifed.sum(0) + unseen, freedom, ground)
     return estimate, ratio((y * y).sum(0), variance)
@@ -78,34 +78,33 @@ def nested_error(
     spare, pooled = (len(y) - np.linalg.matrix_rank(terms) for terms in (both, x))
     within, overall = (np.square(y - terms @ np.linalg.lstsq(terms, y)[0]).sum() for terms in (both, x))
     noise = (within / spare if spare > 1 else overall / max(pooled, 1)) + 1e-12
-    reach = max(sizes.sum() - np.sum(x.T @ z * (np.linalg.pinv(x.T @ x) @ x.T @ z)), 1e-12)
+    xx, xz = x.T @ x, z.T @ x
+    reach = max(sizes.sum() - np.sum(xz @ np.linalg.pinv(xx) * xz), 1e-12)
     between = max(overall - pooled * noise, 0) / reach * (spare < pooled)
-    pull = between / (between * sizes + noise)
-    xz = z.T @ x
-    covariance = noise * np.linalg.pinv(x.T @ x - xz.T * pull @ xz)
-    slopes = covariance @ (x.T @ y - xz.T * pull @ (z.T @ y)) / noise
-    units, apart = totals[:, 0], totals - (totals[:, 0] * pull)[:, None] * xz
-    predicted = totals @ slopes + units * pull * (z.T @ (y - x @ slopes))
-    doubt = 2 / max(np.sum(np.square(sizes / (between * sizes + noise))), 1e-12)  # the variance of `between`
-    errors = (
-        noise * pull
-        + 2 * doubt * noise**2 * sizes / (between * sizes + noise) ** 3
-        + np.sqrt(doubt) * (sizes == 0)
-    )
-    return predicted, units**2 * errors + np.einsum("di,ij,dj->d", apart, covariance, apart) + noise * units
+    both_errors = between * sizes + noise
+    pull = between / both_errors
+    covariance = noise * np.linalg.pinv(xx - xz.T * pull @ xz)
+    slopes = covariance @ (x.T @ y - xz.T * pull @ (y @ z)) / noise
+    units = totals[:, 0]
+    apart = totals - (units * pull)[:, None] * xz
+    predicted = apart @ slopes + units * pull * (y @ z)
+    doubt = 2 / max(np.sum(np.square(sizes / both_errors)), 1e-12)  # the variance of `between`
+    errors = noise * pull + 2 * doubt * noise**2 * sizes / both_errors**3 + np.sqrt(doubt) * (sizes == 0)
+    return predicted, units**2 * errors + (apart @ covariance * apart).sum(1) + noise * units
 
 
 def district_estimates(
-    sample: Segments, district: np.ndarray, mapped: np.ndarray, ground: np.ndarray, whole: np.ndarray | None
+    sample: Segments, district: np.ndarray, mapped: np.ndarray, whole: np.ndarray | None
 ) -> Estimate:
     """Return the areas (district, class), scaled to add up to the `whole` ground's if that is given.
 
-    `mapped` (district, class) and `ground` (district,) are the districts' areas.
+    `mapped` are the map's areas (district, class).
     """
-    unit, found = sample.size.max(), []
-    for y, x, totals in zip(sample.surveyed.T, sample.mapped.T, mapped.T, strict=True):
-        terms = np.column_stack([sample.size, x]), np.column_stack([ground, totals])
-        found.append(nested_error(y / unit, terms[0] / unit, district, terms[1] / unit))
+    unit, ground = sample.size.max(), mapped.sum(1)
+    found = [
+        nested_error(y / unit, np.c_[sample.size, x] / unit, district, np.c_[ground, totals] / unit)
+        for y, x, totals in zip(sample.surveyed.T, sample.mapped.T, mapped.T, strict=True)
+    ]
     predicted, errors = np.transpose(found, (1, 2, 0))
     predicted, errors = predicted.clip(0) * unit, errors * unit**2
     if whole is not None:

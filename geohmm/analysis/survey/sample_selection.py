@@ -22,10 +22,12 @@ from geohmm.analysis.maps import (
     checked_map,
     legend_of,
     physical,
+    whole_legend,
     zone_numbers,
 )
+from geohmm.analysis.survey.allocation import allocate, proportional
 from geohmm.analysis.survey.reference_sample import FEWEST, encode_frames
-from geohmm.analysis.survey.segments import draw_segments, square_frame
+from geohmm.analysis.survey.segments import draw_segments
 from geohmm.analysis.zones import Zones
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError
@@ -58,6 +60,7 @@ SURE_ERROR = 0.03
 # These would sway whoever labels, or are of no use to them.
 _HIDDEN = (
     "map_value", "map_class", "stratum", "weight", "stratum_ha", "zone_sum", "part_sum", "draw", "frame",
+    "stratum_segments",
 )  # fmt: skip
 
 
@@ -121,25 +124,24 @@ def sample(
     (600, ['point', 'map_value', 'map_class', 'reference'])
     """
     count = _sample_size(n, target_se, expected_accuracy)
-    if seed < 0:
-        raise GeohmmError(f"--seed is {seed}; give 0 or more")
     source, as_table = checked_map(labels, nodata), ending_of(output or "") in SHEETS
     if output is not None:
         check_parcels_output(output, overwrite=overwrite, inputs=[labels, source.files, zones, confidence])
     source.check_placed()
-    if segments is not None:
-        if confidence is not None or target_se or min_per_class or as_table:
+    districts, sure = Zones(source.grid, zones, zone_field), confidence is not None
+    if segments:
+        if sure or target_se or min_per_class or as_table:
             raise GeohmmError(
                 "segments are polygons, and are drawn without regard to the classes; write a layer such as "
                 ".gpkg, and drop --confidence, --target-se and --min-per-class"
             )
-        return _segments(source, Zones(source.grid, zones, zone_field), segments, n, seed, output, overwrite)
+        squares = draw_segments(source, districts, segments, n or DEFAULT_SEGMENTS, seed)
+        if output:
+            form = replace(_form(whole_legend(source)), see_through=True)
+            write_frame(squares, "Polygon", output, overwrite=overwrite, style=form)
+        return squares
     source, areas = replace(source, codes=recut(source.codes, CHUNK)), PixelAreas(source.grid)
-    districts, whole, sure = (
-        Zones(source.grid, zones, zone_field),
-        Zones(source.grid).shapes,
-        confidence is not None,
-    )
+    whole = np.array([districts.whole])
     layers = {"value": source.codes}
     if sure or districts:
         layers["level"] = layers["district"] = da.ones_like(source.codes, np.uint8)
@@ -178,9 +180,8 @@ def sample(
         points.insert(1, "zone", districts.names[drawn["district"] - 1])
         for name, keys in (("zone_sum", zone), ("part_sum", [zone, "stratum", "stratum_ha"])):
             points[name] = points.groupby(keys)["weight"].transform("sum")
-        points["frame"] = encode_frames(layers["district"], numbers, districts.shapes[numbers - 1], areas)[
-            zone
-        ]
+        frames = encode_frames(layers["district"], numbers, districts.shapes[numbers - 1], areas)
+        points["frame"] = frames[zone]
     else:
         points["frame"] = encode_frames(source.codes != source.nodata, np.ones(1), whole, areas)[0]
     if output and as_table:
@@ -188,29 +189,6 @@ def sample(
     elif output:
         write_frame(points, "Point", output, overwrite=overwrite, style=_form(legend))
     return points
-
-
-def _segments(
-    source: LabelMap,
-    zones: Zones,
-    metres: float,
-    n: int | None,
-    seed: int,
-    output: PathLike | None,
-    overwrite: bool,
-) -> "gpd.GeoDataFrame":
-    frame = square_frame(source, zones, metres, count := n or DEFAULT_SEGMENTS)
-    sizes = frame.groupby("stratum").size()
-    if count < 2 * len(sizes):
-        raise GeohmmError(f"{count} segments cannot give two to each of {len(sizes)} zones; raise -n")
-    drawn = draw_segments(source, frame, allocate(count, sizes, sizes, 2), seed)
-    if output:
-        form = _form(source.key.legend(source.key.classes or source.count()))
-        form = replace(
-            form, hidden=("stratum", "weight", "stratum_segments"), read_only=("segment",), see_through=True
-        )
-        write_frame(drawn, "Polygon", output, overwrite=overwrite, style=form)
-    return drawn
 
 
 def points_per_class(asked: int | None, count: int, classes: int, *, may_grow: bool, sure: bool) -> int:
@@ -228,14 +206,6 @@ def points_per_class(asked: int | None, count: int, classes: int, *, may_grow: b
             f"{count} points cannot give {floor} to each of {classes} classes; raise -n to {floor * classes}"
         )
     return floor
-
-
-def allocate(count: int, areas: Any, pixels: Any, floor: int) -> np.ndarray:
-    """Share out whole points: in proportion to `areas`, at least `floor`, and at most the `pixels`."""
-    ideal = _proportional(count, areas, pixels, floor)
-    quotas = ideal.astype(int)
-    quotas[np.argsort(quotas - ideal, kind="stable")[: round(ideal.sum()) - quotas.sum()]] += 1
-    return quotas
 
 
 def plan(
@@ -265,7 +235,7 @@ def plan(
 
 def _plan_class(groups: pd.DataFrame, quota: int, rng: np.random.Generator) -> pd.DataFrame:
     """Share out one class's points. A level of confidence that gets too few joins its neighbour's stratum."""
-    ideal = _proportional(quota, groups["effort"], groups["pixels"], 0)
+    ideal = proportional(quota, groups["effort"], groups["pixels"], 0)
     # Systematic rounding: each group gets its ideal on average, even if that is a fraction of a point.
     start = rng.random() if len(groups) > 1 else 0.5
     points = np.diff(np.floor(ideal.cumsum().round(9) + start), prepend=0).astype(int)
@@ -284,20 +254,6 @@ def _plan_class(groups: pd.DataFrame, quota: int, rng: np.random.Generator) -> p
         lowest=bounds[stratum],
         highest=bounds[stratum + 1] - 1,
     )
-
-
-def _proportional(count: int, areas: Any, pixels: Any, floor: int) -> np.ndarray:
-    """Return clip(rate x areas, floor, pixels), at the rate that gives `count` in all."""
-    areas, pixels = np.array([areas, pixels]).clip(1e-9)
-    if count >= pixels.sum():
-        return pixels
-    # The total is linear in the rate, but for a bend wherever a stratum meets a bound.
-    lowest = np.minimum(floor, pixels)
-    bends = np.append(lowest / areas, pixels / areas)
-    order = np.argsort(bends, kind="stable")
-    slopes = np.append(areas, -areas)[order].cumsum().clip(0)
-    totals = lowest.sum() + np.cumsum([0, *(slopes[:-1] * np.diff(bends[order]))])
-    return np.clip(np.interp(count, totals, bends[order]) * areas, lowest, pixels)
 
 
 def _sample_size(n: int | None, target_se: float | None = None, accuracy: float = 0.8) -> int:
@@ -415,7 +371,7 @@ def _form(legend: Legend) -> LayerStyle:
         labels={text: name for name, text in choices.items()},
         choices={"reference": choices},
         hidden=_HIDDEN,
-        read_only=("point", "zone"),
+        read_only=("point", "segment", "zone"),
     )
 
 

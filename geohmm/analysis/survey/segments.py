@@ -4,13 +4,15 @@ import logging
 from typing import Any
 
 import dask.array as da
+import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
 
 from geohmm.analysis.maps import gather, zone_numbers
+from geohmm.analysis.survey.allocation import allocate
 from geohmm.analysis.survey.estimators import sums_by
-from geohmm.analysis.survey.intervals import Estimate
+from geohmm.analysis.survey.intervals import Estimate, ratio
 from geohmm.analysis.survey.reference import Reference
 from geohmm.analysis.survey.reference_sample import SURELY, UNSAMPLED, UnfitSample
 from geohmm.analysis.survey.regression import Segments, district_estimates, regression_estimate
@@ -18,53 +20,79 @@ from geohmm.analysis.zones import Tally, Zones
 from geohmm.errors import GeohmmError
 from geohmm.io.maps.open import LabelMap, recut
 from geohmm.io.pixel_area import PixelAreas
-from geohmm.io.raster.grid import apply
+from geohmm.io.raster.grid import Grid, apply
 from geohmm.io.scene.bands import listed
-from geohmm.io.tables import find_column, numbers
+from geohmm.io.tables import numbers
 from geohmm.io.zonal import Outlines, count_values
 
 log = logging.getLogger("geohmm")
 
 FEWEST_SEGMENTS = 10  # in a survey, and in each of the blocks that are strata where there are no zones
 MOST_SQUARES = 10**7
-SLIVERS = 0.1  # of a segment, that may be blank or covered twice
+SLIVERS = 0.1  # of a segment, that may be blank or covered twice; and of a pixel, that may spill over
 
 
-def square_frame(source: LabelMap, zones: Zones, metres: float, count: int) -> pd.DataFrame:
-    """Cut the ground into squares of whole pixels. Return their pixel bounds, and each one's `stratum`.
+def draw_segments(source: LabelMap, zones: Zones, metres: float, count: int, seed: int) -> gpd.GeoDataFrame:
+    """Draw squares of whole pixels, as a layer whose `reference` is to be filled in.
 
     The strata are the zones, or else compact blocks. They do not depend on the classes, so the sample serves
     any later map of the same ground.
     """
-    areas = PixelAreas(source.grid)
-    steps = np.full(2, np.sqrt(areas.pixel_m2))
+    grid, sides = source.grid, _sides(source.grid, metres)
+    zone_of_square = _square_zones(source, zones, sides)
+    rows, cols = np.nonzero(zone_of_square)
+    if count > len(rows):
+        raise GeohmmError(
+            f"the ground holds {len(rows):,} segments of {metres:g} m, not {count:,}; lower -n or --segments"
+        )
+    if count < (fewest := max(FEWEST_SEGMENTS, 2 * np.count_nonzero(np.unique(zone_of_square)))):
+        raise GeohmmError(f"{count} segments are too few for an estimate; raise -n to {fewest} or more")
+    strata = zones.names[zone_of_square[rows, cols] - 1] if zones else _blocks(cols, count // FEWEST_SEGMENTS)
+    members, rng = pd.Series(strata).groupby(strata).indices.values(), np.random.default_rng(seed)
+    sizes = np.array(list(map(len, members)))
+    quotas = allocate(count, sizes, sizes, 2)
+    chosen = np.concatenate([rng.choice(*pair, replace=False) for pair in zip(members, quotas, strict=True)])
+    squares = shapely.transform(
+        shapely.box(cols[chosen], rows[chosen], cols[chosen] + 1, rows[chosen] + 1),
+        lambda x, y: apply(grid.transform, *np.minimum(np.c_[y, x] * sides, grid.shape).T[::-1]),
+        interleaved=False,
+    )
+    columns = {
+        "reference": "",
+        "stratum": strata[chosen],
+        "weight": np.repeat(sizes / quotas, quotas),
+        "stratum_segments": sizes.repeat(quotas),
+    }
+    drawn = gpd.GeoDataFrame(columns, geometry=squares, crs=grid.crs or None)
+    drawn = drawn.sample(frac=1, random_state=rng, ignore_index=True)
+    drawn.insert(0, "segment", drawn.index + 1)
+    return drawn
+
+
+def _sides(grid: Grid, metres: float) -> np.ndarray:
+    """Return the rows and columns of a square of this size at the map's centre."""
+    areas = PixelAreas(grid)
+    steps = np.sqrt(areas.pixel_m2)
     if areas.to_lonlat:
-        steps = np.linalg.norm(areas.sides(*np.divide(source.grid.shape, 2)), axis=1)
+        steps = np.linalg.norm(areas.sides(*np.divide(grid.shape, 2)), axis=1)
     if np.isnan(steps).any():
         raise GeohmmError("--segments needs metres, and the map has no CRS or pixel size; georeference it")
-    sides = np.rint(np.minimum(metres / steps, source.grid.shape)).astype(int)
-    if sides.min() < 2 or np.prod(source.grid.shape / sides) > MOST_SQUARES:
-        raise GeohmmError(f"segments of {metres:g} m are too small for this map; give their side in metres")
+    sides = np.rint(np.minimum(metres / steps, grid.shape)).astype(int)
+    if sides.min() < 2 or np.prod(grid.shape / sides) > MOST_SQUARES:
+        raise GeohmmError(
+            f"segments of {metres:g} m are too small for this map; give a longer side, in metres"
+        )
+    return sides
+
+
+def _square_zones(source: LabelMap, zones: Zones, sides: np.ndarray) -> np.ndarray:
+    """Return the last zone in each square from 1, or 0. Without zones, the map's data is the one zone."""
     codes = recut(source.codes, tuple(sides * (1024 // sides + 1)))
     ground = zone_numbers(zones.shapes, codes) if zones else (codes != source.nodata).astype(np.uint8)
     chunks = [
         tuple(-(-size // side) for size in sizes) for sizes, side in zip(codes.chunks, sides, strict=True)
     ]
-    numbers = gather(da.map_blocks(_highest, ground, sides, chunks=chunks, dtype=ground.dtype))
-    rows, cols = np.nonzero(numbers)
-    if not FEWEST_SEGMENTS <= count <= len(rows):
-        raise GeohmmError(
-            f"the ground holds {len(rows):,} segments of {metres:g} m, and -n asks for {count:,}; draw from "
-            f"{FEWEST_SEGMENTS} up to that many, or make them smaller"
-        )
-    corners = np.array([cols, rows, cols + 1, rows + 1]).T * np.tile(sides[::-1], 2)
-    frame = pd.DataFrame(np.minimum(corners, source.grid.shape[::-1] * 2))
-    if zones:
-        return frame.assign(stratum=zones.names[numbers[rows, cols] - 1])
-    blocks = count // FEWEST_SEGMENTS
-    tiers = np.arange(len(rows)) * max(round(np.sqrt(blocks)), 1) // len(rows)
-    places = np.lexsort([cols * (-1) ** tiers, tiers]).argsort()  # along a path that winds through the tiers
-    return frame.assign(stratum=places * blocks // len(rows) + 1)
+    return gather(da.map_blocks(_highest, ground, sides, chunks=chunks, dtype=ground.dtype))
 
 
 def _highest(chunk: np.ndarray, sides: np.ndarray) -> np.ndarray:
@@ -73,37 +101,11 @@ def _highest(chunk: np.ndarray, sides: np.ndarray) -> np.ndarray:
     return chunk
 
 
-def draw_segments(source: LabelMap, frame: pd.DataFrame, quotas: np.ndarray, seed: int) -> Any:
-    """Draw each stratum's quota of squares, as a layer whose `reference` is to be filled in."""
-    import geopandas as gpd
-
-    rng, strata = np.random.default_rng(seed), frame.groupby("stratum").indices.values()
-    chosen = [
-        rng.choice(members, quota, replace=False) for members, quota in zip(strata, quotas, strict=True)
-    ]
-    sizes = np.array([len(members) for members in strata]).repeat(quotas)
-    drawn = frame.iloc[np.concatenate(chosen)].assign(
-        weight=sizes / quotas.repeat(quotas), stratum_segments=sizes
-    )
-    drawn = drawn.sample(frac=1, random_state=rng).reset_index(drop=True)
-    squares = shapely.transform(
-        shapely.box(*drawn[[*range(4)]].to_numpy(float).T),
-        lambda x, y: apply(source.grid.transform, x, y),
-        interleaved=False,
-    )
-    columns = {
-        "segment": drawn.index + 1,
-        "reference": "",
-        **drawn[["stratum", "weight", "stratum_segments"]],
-    }
-    return gpd.GeoDataFrame(columns, geometry=squares, crs=source.grid.crs or None)
-
-
-def has_segments(reference: Reference) -> bool:
-    """Return whether polygons say which segment they lie in, and with what weight that was drawn."""
-    return reference.kind == "polygons" and all(
-        find_column(reference.parts, [one]) for one in ("segment", "weight")
-    )
+def _blocks(cols: np.ndarray, count: int) -> np.ndarray:
+    """Number so many compact blocks of squares, given the squares' columns in reading order."""
+    tiers = np.arange(len(cols)) * round(np.sqrt(count)) // len(cols)
+    places = np.lexsort([cols * (-1) ** tiers, tiers]).argsort()  # along a path that winds through the tiers
+    return places * count // len(cols) + 1
 
 
 class SegmentSurvey:
@@ -113,122 +115,119 @@ class SegmentSurvey:
     """
 
     def __init__(self, reference: Reference, zones: Zones) -> None:
-        source, parts, name = reference.source, _weighed_parts(reference), reference.name
+        self.zones, self.name = zones, reference.name
         self.within_zones = self.with_nodata = bool(zones)
-        ground = shapely.union_all(zones.shapes)
-        tally = Tally.of(source, np.array([ground, *zones.shapes[: len(zones)]]))
-        wholes = parts.groupby("segment")["shape"].agg(lambda shapes: shapely.union_all(shapes.to_numpy()))
-        parts = parts.dropna(subset="label").reset_index(drop=True)
-        shapes = shapely.intersection(np.append(parts["shape"], wholes), ground)
-        shapes = [
-            shapely.multipolygons([p for p in shapely.get_parts(one) if p.area])
-            if one.area
-            else shapely.Polygon()
-            for one in shapes
-        ]
-        found = count_values({"value": source.codes}, Outlines.of(np.array(shapes)), tally.pixel_areas)
-        found = found[(found["value"] != source.nodata) | self.with_nodata]
-        is_part = found["zone"] < len(parts)
-        rows = found[is_part].join(parts[["segment", "label"]], "zone")
-        self.sample = pairs = reference.crosstab(rows, tally.legend)
-        self.tally = tally.with_classes(pairs.names[len(tally.legend) : -2])
-        self.areas = self.tally.areas.astype(float)
-        self.areas[:, -1] *= self.with_nodata
-        size = np.bincount(found["zone"][~is_part] - len(parts), found["area"][~is_part], len(wholes))
-        at, shape = wholes.index.get_indexer(rows["segment"]), (len(wholes), len(pairs.names))
-        surveyed, mapped = (
-            sums_by(at, classes, rows["area"].to_numpy(), shape) for classes in (pairs.true, pairs.mapped)
+        parts = _designed_parts(reference)
+        self.visited = _visited_segments(parts, self.name)
+        ground, source = shapely.union_all(zones.shapes), reference.source
+        tally = Tally.of(source, ground, *zones.polygons, *self.visited.intersection(ground))
+        parts = parts.dropna(subset="label", ignore_index=True)
+        outlines = Outlines.of(parts.intersection(ground).to_numpy())
+        rows = count_values({"value": source.codes}, outlines, tally.pixel_areas).join(parts, "zone")
+        rows = rows[(rows["value"] != source.nodata) | self.with_nodata]
+        self.sample = reference.crosstab(rows, tally.legend)
+        self.tally = tally.with_classes(self.sample.names)
+        [mapped], self.by_zone, by_segment = np.split(
+            self.tally.sampled(self.with_nodata), [1, 1 + len(zones)]
         )
-        labelled = surveyed.sum(1)
-        if len(uneven := wholes.index[abs(labelled - size) > SLIVERS * size]):
+        self.segments = self._measure(rows, by_segment.sum(1))
+        self._check_cover(mapped.sum())
+        self.whole, self.efficiency = regression_estimate(self.segments, mapped, mapped.sum())
+        self.adds_up = self.by_zone.sum() <= mapped.sum()  # unless zones overlap
+
+    def _measure(self, rows: pd.DataFrame, size: np.ndarray) -> Segments:
+        """Add up the labelled `rows` by segment and class, and stretch them to each segment's `size`."""
+        at, shape = self.visited.index.get_indexer(rows["segment"]), (len(size), len(self.sample.names))
+        areas = np.array(
+            [sums_by(at, classes, rows["area"], shape) for classes in (self.sample.true, self.sample.mapped)]
+        )
+        labelled = areas[0].sum(1)
+        if len(uneven := self.visited.index[abs(labelled - size) > SLIVERS * size]):
             raise UnfitSample(
-                f"the labelled polygons of {name} leave gaps or overlap in segment {listed(uneven, 8)}; "
+                f"the labelled polygons of {self.name} leave gaps or overlap in segment {listed(uneven, 8)}; "
                 "label all of each segment once, with 'other' for ground of no class, or leave it all blank"
             )
-        design, stretch = parts.groupby("segment").first(), (size / labelled.clip(1))[:, None]
-        weight, strata = design["weight"].to_numpy(), pd.factorize(design["stratum"])[0]
-        self.segments = Segments(surveyed * stretch, mapped * stretch, size, weight, strata)
-        self._check_cover(name)
-        self.whole, self.efficiency = regression_estimate(self.segments, self.areas[0], self.areas[0].sum())
-        self.district = np.zeros(len(size), int)
-        if zones:  # each segment counts for the zone that holds most of it
-            segment, zone = shapely.STRtree(zones.shapes).query(wholes.to_numpy(), "intersects")
-            order = np.argsort(
-                shapely.area(shapely.intersection(wholes.to_numpy()[segment], zones.shapes[zone]))
-            )
-            self.district[segment[order]] = zone[order]
+        surveyed, mapped = areas * ratio(size, labelled)[:, None]
+        strata, _ = pd.factorize(self.visited["stratum"])
+        return Segments(surveyed, mapped, size, self.visited["weight"].to_numpy(), strata)
 
-    def _check_cover(self, name: str) -> None:
+    def _check_cover(self, ground: float) -> None:
         """Refuse weights that do not expand the segments to the ground, as a probability sample's do."""
         _, _, size, weight, _ = self.segments
         if (count := np.count_nonzero(size)) < FEWEST_SEGMENTS:
             raise UnfitSample(
-                f"{name} has {count} surveyed segments on the ground; survey {FEWEST_SEGMENTS} or more"
+                f"only {count} of the segments of {self.name} are labelled and lie on the map, within any "
+                f"--zones; survey {FEWEST_SEGMENTS} or more there"
             )
-        shares = weight * size / self.areas[0].sum()
-        chance = SURELY * np.sqrt(np.square(weight * (size - size.mean())).sum()) / self.areas[0].sum()
-        if abs(shares.sum() - 1) > UNSAMPLED + chance:
+        share, chance = weight @ size / ground, np.linalg.norm(weight * (size - size.mean())) / ground
+        if abs(share - 1) > UNSAMPLED + SURELY * chance:
             raise UnfitSample(
-                f"by their weights, the segments of {name} stand for {shares.sum():.0%} of the ground; "
-                "give as weight the segments that each stands for, and as --zones the ground that was sampled"
+                f"by their weights, the segments of {self.name} stand for {share:.0%} of the ground; give "
+                "the ground that was sampled as --zones, or correct their stratum and weight"
             )
 
     def table(self) -> pd.DataFrame:
-        return self._table(slice(1), self.whole, [np.count_nonzero(self.segments.size)], self.efficiency)
+        """Return the mapped and estimated areas of all the ground."""
+        return self._table(slice(1), self.whole, np.count_nonzero(self.segments.size))
 
     def zone_table(self) -> pd.DataFrame:
-        mapped, inside = self.areas[1:], self.segments.size > 0
-        adds_up = mapped.sum() <= self.areas[0].sum()  # unless zones overlap
-        sample, district = Segments(*(part[inside] for part in self.segments)), self.district[inside]
+        """Return the mapped and estimated areas of each zone."""
+        if len(self.zones) == 1:
+            return self.table()
+        inside = self.segments.size > 0
+        sample = Segments(*(part[inside] for part in self.segments))
+        district = _main_zones(self.visited.geometry.to_numpy()[inside], self.zones.shapes)
         estimate = district_estimates(
-            sample, district, mapped, mapped.sum(1), self.whole.value if adds_up else None
+            sample, district, self.by_zone, self.whole.value if self.adds_up else None
         )
-        if len(mapped) == 1:
-            estimate = self.whole
-        return self._table(
-            slice(1, None), estimate, np.bincount(district, minlength=len(mapped)), self.efficiency
-        )
+        counts = np.bincount(district, minlength=len(self.zones))
+        return self._table(slice(1, 1 + len(counts)), estimate, counts[:, None])
 
-    def _table(self, zones: slice, estimate: Estimate, counts: Any, efficiency: np.ndarray) -> pd.DataFrame:
-        gains = np.where(efficiency > 0, efficiency, np.nan)
-        return self.tally.table(
-            zones, estimate, segments=np.repeat(counts, len(gains)), efficiency=np.tile(gains, len(counts))
-        )
+    def _table(self, zones: slice, estimate: Estimate, counts: Any) -> pd.DataFrame:
+        gains = np.where(self.efficiency > 0, self.efficiency, np.nan)
+        return self.tally.table(zones, estimate, segments=counts, efficiency=gains)
 
 
-def _weighed_parts(reference: Reference) -> pd.DataFrame:
-    """Return the polygons of the segments that were visited, whose weights make up for the others."""
-    given, name = reference.parts, reference.name
-    keys = "segment", "stratum", "weight", "stratum_segments"
-    parts = pd.DataFrame({key: given[column] for key in keys if (column := find_column(given, [key]))})
-    parts = parts.reindex(columns=keys).assign(shape=reference.shapes, label=reference.labels.astype(object))
-    parts["weight"], parts["stratum"] = (
-        numbers(parts["weight"], name),
-        parts["stratum"].fillna("").astype(str),
-    )
-    if (
-        parts["segment"].hasnans
-        or not (parts["weight"] > 0).all()
-        or parts.groupby("segment")[["weight", "stratum"]].nunique().max(axis=None) > 1
-    ):
+def _designed_parts(reference: Reference) -> gpd.GeoDataFrame:
+    """Return the polygons, each with its segment's number, stratum and weight.
+
+    Those that were drawn on top of the squares have none of their own, and are cut to the squares under them.
+    """
+    parts = gpd.GeoDataFrame(reference.segments)
+    for field in ("weight", "stratum_segments"):
+        parts[field] = numbers(parts[field], reference.name)
+    parts["stratum"] = parts["stratum"].fillna("").astype(str)
+    on_top, squares = parts.loc[parts["weight"].isna(), ["label", "geometry"]], parts.dropna(subset="weight")
+    pieces = on_top.reset_index().overlay(squares.drop(columns="label"), keep_geom_type=True)
+    parts = pd.concat([parts.drop(pieces.pop("index")), pieces[pieces.area > SLIVERS]])
+    designs = parts.groupby("segment")[["weight", "stratum"]].nunique()
+    if parts["segment"].hasnans or not (parts["weight"] > 0).all() or designs.max(axis=None) > 1:
         raise UnfitSample(
-            f"each polygon of {name} needs its segment's number, stratum and weight; fill those in"
+            f"each polygon of {reference.name} needs its segment's number, stratum and weight, or must lie "
+            "on a square that has them; fill those in, or delete it"
         )
-    drawn = parts.groupby("segment").first()
-    visited = drawn.dropna(subset="label")
-    sizes = numbers(drawn["stratum_segments"], name).groupby(drawn["stratum"]).first()
-    rises = (
-        sizes.fillna(drawn.groupby("stratum")["weight"].sum()) / visited.groupby("stratum")["weight"].sum()
-    )
+    return parts
+
+
+def _visited_segments(parts: gpd.GeoDataFrame, name: str) -> gpd.GeoDataFrame:
+    """Return the segments that have a label, by number. Their weights make up for the others."""
+    drawn = parts.dissolve("segment")
+    visited, strata = drawn.dropna(subset="label"), drawn.groupby("stratum")
+    sizes = strata["stratum_segments"].first().fillna(strata["weight"].sum())
+    rises = sizes / visited.groupby("stratum")["weight"].sum()
     if rises.hasnans:
         raise UnfitSample(
             f"no segment of stratum {listed(rises.index[rises.isna()], 8)} is labelled; survey some there"
         )
-    if len(visited) < len(drawn):
+    if blank := len(drawn) - len(visited):
         log.warning(
-            "%d of %d segments are not labelled; others of their strata stand for them.",
-            len(drawn) - len(visited),
-            len(drawn),
+            "%d of %d segments are not labelled; others of their strata stand for them.", blank, len(drawn)
         )
-    parts["weight"] *= parts["stratum"].map(rises)
-    return parts[parts["segment"].isin(visited.index)]
+    return visited.assign(weight=visited["weight"] * visited["stratum"].map(rises))
+
+
+def _main_zones(segments: np.ndarray, zones: np.ndarray) -> np.ndarray:
+    """Return the zone that holds most of each segment."""
+    segment, zone = shapely.STRtree(zones).query(segments, "intersects")
+    shared = shapely.area(shapely.intersection(segments[segment], zones[zone]))
+    return zone[pd.Series(shared).groupby(segment).idxmax()]
