@@ -4,12 +4,12 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from geohmm.compute.cache import is_uniform
-from geohmm.compute.store import Packed, Totals, pack, unpack
+from geohmm.compute.store import Totals, pack, unpack
 from geohmm.io.blocks import BlockKey, assemble
 from geohmm.io.reader import ReadWindow
 from geohmm.kernels import planes
@@ -19,7 +19,6 @@ from geohmm.kernels.posteriors import certainties
 from geohmm.legend import NODATA
 from geohmm.methods.decoder import Decoded, Decoder, Tile, decoder_of
 from geohmm.model.bands import Storage
-from geohmm.model.calibration import with_pixel_evidence
 from geohmm.model.features.features import Features
 from geohmm.model.model import Model
 from geohmm.window import Window
@@ -82,8 +81,8 @@ class Pass:
         """List the chunks whose last labels this one needs."""
         return []
 
-    def run(self, read: ReadWindow, chunk: Window, packed: Sequence[bytes]) -> tuple[Totals, Packed]:
-        """Label a chunk, given the labels of its `label_sources`, and count its statistics."""
+    def run(self, read: ReadWindow, chunk: Window, packed: Sequence[bytes]) -> tuple[Any, ...]:
+        """Return a chunk's `Totals` and `Packed` labels, given the labels of its `label_sources`."""
         raise NotImplementedError
 
 
@@ -99,6 +98,7 @@ class ModelPass(Pass):
     sample_share: float = 1.0
     seed: int = 0
     prior: Prior | None = None
+    kept: int = 0  # the first few planes of `certainty`, which `run` returns as well
 
     @cached_property
     def decoder(self) -> Decoder:
@@ -119,27 +119,18 @@ class ModelPass(Pass):
             other & self.layout.extent for other in near.grid_windows(self.layout.chunk, self.layout.chunk)
         ]
 
-    def run(
-        self, read: ReadWindow, chunk: Window, packed: Sequence[bytes], kept: np.ndarray | None = None
-    ) -> tuple[Totals, Packed]:
-        """Label a chunk. `kept` (plane, y, x) is filled with the first few planes of `certainty`."""
+    def run(self, read: ReadWindow, chunk: Window, packed: Sequence[bytes]) -> tuple[Any, ...]:
         labels, totals = np.full(chunk.shape, NODATA, np.uint8), Totals()
+        certainty = np.full((self.kept, *chunk.shape), np.nan, np.float32)
         for cell, tile, last in self._tiles(read, chunk, packed):
             scores, place = self._scores(tile, cell), cell.within(chunk).slices
             decoded = self.decoder.decode(
-                tile, scores if kept is None else planes.copy(scores), last, self.sweeps
+                tile, planes.copy(scores) if self.kept else scores, last, self.sweeps
             )
-            if kept is not None:
-                kept[:, *place] = self.certainty(tile, scores, decoded)[: len(kept)]
+            if self.kept:
+                certainty[:, *place] = self.certainty(tile, scores, decoded)[: self.kept]
             labels[place] = self._count(tile, cell, decoded, last, totals)
-        return totals, pack(labels, self.rim)
-
-    def run_keeping(
-        self, count: int, read: ReadWindow, chunk: Window, packed: Sequence[bytes]
-    ) -> tuple[Totals, Packed, np.ndarray]:
-        """Label a chunk, and return `count` planes of `certainty` too."""
-        kept = np.full((count, *chunk.shape), np.nan, np.float32)
-        return *self.run(read, chunk, packed, kept), kept
+        return totals, pack(labels, self.rim), certainty
 
     def decode_again(
         self, wanted: np.ndarray, read: ReadWindow, chunk: Window, packed: Sequence[bytes]
@@ -187,14 +178,11 @@ class ModelPass(Pass):
         labels, _, posterior = decoded
         if posterior is None:
             posterior = self.decoder.posterior(tile, planes.copy(scores), labels)
-        top, bottom, left, right = tile.core
-        out = planes.empty(bottom - top, 1 + posterior.shape[1], posterior.shape[2])
-        model, posterior, power = self.model, posterior[top:bottom], 1 / self.model.temperature
-        if model.own_weight:
-            calibration, power = (model.priors, model.own_weight, model.temperature), 1.0
-            posterior = with_pixel_evidence(posterior, scores[top:bottom], *calibration)
-        certainties(posterior, power, labels[top:bottom], out)
-        return out.transpose(1, 0, 2)[..., left:right]
+        rows, cols = Window(*tile.core).slices
+        out = planes.empty(len(labels[rows]), 1 + scores.shape[1], scores.shape[2])
+        calibration = self.decoder.log_priors, self.model.own_weight, 1 / self.model.temperature
+        certainties(posterior[rows], scores[rows], *calibration, labels[rows], out)
+        return out.transpose(1, 0, 2)[..., cols]
 
     def _count(
         self, tile: Tile, cell: Window, decoded: Decoded, last: np.ndarray | None, totals: Totals

@@ -91,26 +91,27 @@ class Loop:
         With `batched`, a pass makes as many sweeps as the method allows. `windows` are a sample on which
         `model` has converged: what further passes would do is tried on those first.
         """
-        slack, sampled = 1, windows and windows.layout.extent != passes.layout.extent
-        if windows and not decoder_of(model).sweeps_per_pass:
-            if not self.adapt:  # the few context parameters need no more than the windows
-                self._run(self.step(model, passes), passes, stage, 1)
-                self.stopped = self.stopped.replace("converged", ON_SAMPLE)
-                return model
-            if surveyed := self._iterate_on_survey(model, passes, windows):
-                model, slack = surveyed, SURVEYED_TOL
-        if not decoder_of(model).ready:
-            totals = self._run(self.step(model, passes), passes, stage, 0)
-            model = self._updated(model, totals)
+        decoder, slack = decoder_of(model), 1
+        if decoder.sweeps_per_pass:  # its labels depend on the last ones, so the windows foretell nothing
+            windows = None
+        if windows and not self.adapt:  # the few context parameters need no more than the windows
+            self._run(model, passes, stage, 1)
+            self.stopped = self.stopped.replace("converged", ON_SAMPLE)
+            return model
+        if windows and (surveyed := self._iterate_on_survey(model, passes, windows)):
+            model, slack = surveyed, SURVEYED_TOL
+        if not decoder.ready:
+            model = self._updated(model, self._run(model, passes, stage, 0))
+        sampled = windows and windows.layout.extent != passes.layout.extent
         seen, swept = set(), 0
         for iteration in range(1, self.max_iter + 1):
-            decoder = decoder_of(model)
-            sweeps = range(swept, swept := swept + (max(decoder.sweeps_per_pass, 1) if batched else 1))
-            totals = self._run(self.step(model, passes, sweeps), passes, stage, iteration)
+            sweeps = range(swept, swept := swept + max(decoder.sweeps_per_pass * batched, 1))
+            totals = self._run(model, passes, stage, iteration, sweeps)
             updated, row = self._updated(model, totals), self.history[-1]
+            settled = self._settled(row["changed"])
             if updated is model and not decoder.sweeps_per_pass:
                 row["foreseen"] = 0.0
-            elif windows and not decoder.sweeps_per_pass and not self._settled(row["changed"]):
+            elif windows and not settled:
                 # Where classes grade into each other, borders would drift for dozens of passes and get no
                 # better. The windows have converged, and the scene has corrected them once.
                 last = sampled and iteration > 1
@@ -123,13 +124,13 @@ class Loop:
                     return model
             log.debug("%s", ", ".join(f"{name} {value}" for name, value in row.items() if value is not None))
             if swept > decoder.warm_up:
-                if self._settled(row["changed"]) or self._settled(row.get("foreseen"), slack):
-                    self.stopped = ON_SAMPLE if sampled and not self._settled(row["changed"]) else "converged"
+                if settled or self._settled(row.get("foreseen"), slack):
+                    self.stopped = ON_SAMPLE if sampled and not settled else "converged"
                     return model
-                if int(totals["digest"]) in seen:
+                if (digest := int(totals["digest"])) in seen:
                     self.stopped = "cycle"
                     return model
-                seen.add(int(totals["digest"]))
+                seen.add(digest)
             if iteration < self.max_iter:
                 model = updated
         self.stopped = "max-iter"
@@ -143,7 +144,7 @@ class Loop:
         if not (survey := passes.survey(self.seed)):
             return None
         totals = survey.run(replace(self.step(model, survey), isolated=True), "Sampling")
-        if "classes" not in totals or totals["classes"].sum() < 2 * self.history[-1]["pixels"]:
+        if np.sum(totals.get("classes", 0)) < 2 * self.history[-1]["pixels"]:
             return None  # the windows know as much
         return self._iterate_on_sample(model, self._updated(model, totals), totals, windows)[0]
 
@@ -174,23 +175,26 @@ class Loop:
                 updated = self._updated(updated, totals.moved(before, after))
         return tried, changes[0]
 
-    def _run(self, step: ModelPass, passes: Passes, stage: str, iteration: int) -> Totals:
-        totals = passes.run(step, f"Pass {iteration}" if stage == "full" else None)
-        if "classes" not in totals or not totals["classes"].any():
+    def _run(
+        self, model: Model, passes: Passes, stage: str, iteration: int, sweeps: range = range(1)
+    ) -> Totals:
+        totals = passes.run(
+            self.step(model, passes, sweeps), f"Pass {iteration}" if stage == "full" else None
+        )
+        if not (pixels := int(np.sum(totals.get("classes", 0)))):
             raise GeohmmError(
                 "the scene has no pixel that can be classified; check --nodata, --mask and --aoi"
             )
-        pixels = int(totals["classes"].sum())
         self.shares.append(totals["classes"] / pixels)
         self.history.append(
             {
                 "iteration": iteration,
                 "stage": stage,
                 "pixels": pixels,
-                "sweeps": len(step.sweeps),
+                "sweeps": len(sweeps),
                 "changed": int(totals["changed"]) / pixels if "changed" in totals else None,
-                **{name: float(value) for name, value in step.model.context.items() if not value.ndim},
-                **step.model.emission.choices(),
+                **{name: float(value) for name, value in model.context.items() if not value.ndim},
+                **model.emission.choices(),
             }
         )
         return totals

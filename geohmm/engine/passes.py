@@ -1,7 +1,7 @@
 """Run passes over a scene, keep their labels, and give those back as lazy arrays."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import replace
 from operator import call, getitem, itemgetter
 from typing import Any
 from uuid import uuid4
@@ -47,12 +47,8 @@ class Passes:
     def __init__(
         self, pixels: Pixels, layout: Layout, store: LabelStore | None = None, planes: int = 0
     ) -> None:
-        self.source, self.layout, self.store, self.planes = (
-            Source(pixels, layout.chunk),
-            layout,
-            store,
-            planes,
-        )
+        self.source = Source(pixels, layout.chunk)
+        self.layout, self.store, self.planes = layout, store, planes
         self.chunks = self.source.in_reading_order(layout.chunks)
         self.labels: dict[Window, Packed] = {}
         self.number, self.is_stored = 0, True
@@ -105,29 +101,28 @@ class Passes:
                 labels[chunks[number]] = result[1]
             elif self.is_stored:
                 store.put(self.number, chunks[number], result[1], result[0])
-            if result[2:]:
+            if keeping and result[2:]:  # a cluster holds them itself
                 self.certainties[chunks[number]] = cache.spill(result[2])
 
         (graph, feed), batching = self._feed(step, chunks)
-        work: Callable[..., Any] = step.run
         keep: list[Any] = [_whole] * on_workers + [_rim] * (on_workers and step.rim > 0)
-        plane_bytes = 4 * self.planes * self.layout.chunk**2
+        keeping, plane_bytes = False, 4 * self.planes * self.layout.chunk**2
         if (
             plane_bytes
             and isinstance(step, ModelPass)
             and step.decoder.ready
             and plane_bytes * len(self.chunks) < spare_disk() / 4
         ):
-            work = partial(step.run_keeping, self.planes)
+            step, keeping = replace(step, kept=self.planes), True
             keep.append(itemgetter(2))
             batching["longest"] = max(min(batching["longest"], BATCH_BYTES // plane_bytes), 1)
         tasks = [
-            Task(None, work, feed(step.around(chunk)), chunk, self.last(step, chunk)) for chunk in chunks
+            Task(None, step.run, feed(step.around(chunk)), chunk, self.last(step, chunk)) for chunk in chunks
         ]
         fetch = itemgetter(slice(1 + self.is_stored))
         kept = run(graph, tasks, consume, title, fetch=fetch, keep=keep, **batching)
         for chunk, parts in zip(chunks, kept, strict=False):  # there are none on threads
-            if work != step.run:
+            if keeping:
                 runtime().held[str(id(self))] = self.certainties
                 self.certainties[chunk] = parts.pop()
             if parts:
@@ -223,9 +218,9 @@ def lazy_chunks(
     return da.Array(graph, name, (*bands, layout.chunk, layout.chunk), dtype, shape=shape)
 
 
-def _whole(result: tuple[Totals, Packed]) -> bytes:
+def _whole(result: tuple[Any, ...]) -> bytes:
     return result[1].whole
 
 
-def _rim(result: tuple[Totals, Packed]) -> bytes:
+def _rim(result: tuple[Any, ...]) -> bytes:
     return result[1].rim

@@ -42,7 +42,7 @@ def make_loop(scene: Scene, model: Model, fitting: Fitting) -> Loop:
     decoder = decoder_of(model)
     if decoder.classes > decoder.most_classes:
         raise GeohmmError(
-            f"method {model.decoding.method} takes at most {decoder.most_classes} classes; use bp or icm"
+            f"--method {model.decoding.method} takes at most {decoder.most_classes} classes; use bp or icm"
         )
     adapt = (fitting.adapt or scene.thorough) and fitting.update != "none"
     learn, soft = adapt or not decoder.ready, fitting.update == "soft"
@@ -124,7 +124,10 @@ def label_scene(
             row["families"] = [row["families"][k] for k in order]
     log.log(logging.WARNING if loop.stopped == "max-iter" else logging.INFO, "%s", loop.verdict)
     if loop.lost.any():
-        log.warning("Hardly any pixel has class %s.", ", ".join(np.array(legend.names)[loop.lost[order]]))
+        remedy = "try fewer --classes" if scene.thorough else "if the scene has it, label more of it"
+        log.warning(
+            "Hardly any pixel has class %s; %s.", ", ".join(np.array(legend.names)[loop.lost[order]]), remedy
+        )
     step = ModelPass(model=model, storage=scene.storage, layout=passes.layout, prior=prior)
     return Outcome(model.reordered(order).replace(legend=legend), step, passes, order)
 

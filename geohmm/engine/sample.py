@@ -1,6 +1,5 @@
 """A few windows of a scene, laid side by side as a small scene of their own."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +19,10 @@ from geohmm.model.spectra import fewest_bands
 from geohmm.model.tied import squared_distances
 from geohmm.window import Window
 
+WINDOW = 128
+PITCH = WINDOW + 8  # the gap between windows is wider than any stencil
+GOLDEN = (5**0.5 - 1) / 2
+MOST_TRIED = 3000
 SEARCHED_BYTES = 2**30  # of stored values; the cache keeps them for the pass that follows
 PROBE = 16  # pixels between the 2 x 2 means that are compared
 REFERENCES = 128
@@ -40,7 +43,7 @@ class _Usual(NamedTuple):
         return squared_distances(self.references, rows).min(0).reshape(probes.shape[:-1])
 
 
-def odd_windows(source: Source, sample: Iterable[np.ndarray], side: int, seed: int) -> list[Window]:
+def odd_windows(source: Source, sample: Iterable[np.ndarray], seed: int) -> list[Window]:
     """Find the few windows with most pixels unlike those of the windows (band, y, x) in `sample`."""
     nodata, generator = source.pixels.nodata, np.random.default_rng(seed)
     known = np.concatenate([_probes(values, nodata).reshape(-1, len(nodata)) for values in sample])
@@ -52,41 +55,33 @@ def odd_windows(source: Source, sample: Iterable[np.ndarray], side: int, seed: i
     whiten = np.linalg.cholesky(np.linalg.inv(covariance + np.diag(ridge)))
     usual = _Usual(centre, whiten, (generator.choice(known, REFERENCES, replace=False) - centre) @ whiten)
     limit = ODD * np.quantile(usual.distances(known), 0.99) + 1e-6
-    windows = source.extent.cut(4 * side)
+    windows = source.extent.cut(4 * WINDOW)
     most = max(SEARCHED_BYTES // (windows[0].size * source.pixels.pixel_bytes), 1)
     searched = [windows[at] for at in generator.permutation(len(windows))[:most]]
-    odd: Counter[Window] = Counter()
-    for found in source.map(partial(_odd_probes, nodata, usual, limit, side), searched, title="Searching"):
-        odd.update(found)
-    return sorted((window for window in odd if odd[window] > 1), key=lambda window: (-odd[window], window))[
-        :MOST_WINDOWS
-    ]
+    found = source.map(partial(_odd_probes, nodata, usual, limit), searched, title="Searching")
+    places, counts = np.unique(np.vstack(found), axis=0, return_counts=True)
+    best = np.argsort(-counts, kind="stable")[:MOST_WINDOWS]
+    return _windows_at(places[best[counts[best] > 1]], source.extent)
 
 
 def _probes(values: np.ndarray, nodata: np.ndarray) -> np.ndarray:
     """Return means (y, x, band) of 2 x 2 pixels on a lattice; NaN where one has a gap."""
-    rows, cols = (size - 1 for size in values.shape[1:])
-    corners = np.array(
-        [values[:, y : rows + y : PROBE, x : cols + x : PROBE] for y, x in np.ndindex(2, 2)], float
-    )
-    corners[(corners == nodata[:, None, None]) | np.isinf(corners)] = np.nan
-    return corners.mean(0).transpose(1, 2, 0)
+    halves = np.s_[:-1:PROBE], np.s_[1::PROBE]
+    corners = [values[:, rows, cols] for rows in halves for cols in halves]
+    return _gaps_as_nan(np.stack(corners, -1), nodata).mean(-1, float).transpose(1, 2, 0)
 
 
 def _odd_probes(
-    nodata: np.ndarray, usual: _Usual, limit: float, side: int, read: ReadWindow, window: Window
-) -> Counter[Window]:
-    corners = np.argwhere(usual.distances(_probes(read(window), nodata)) > limit) * PROBE // side * side
-    return Counter(
-        Window(y, y + side, x, x + side) & window
-        for y, x in np.add(corners, (window.top, window.left)).tolist()
-    )
+    nodata: np.ndarray, usual: _Usual, limit: float, read: ReadWindow, part: Window
+) -> np.ndarray:
+    """Return each odd probe's place in the grid of windows."""
+    odd = np.argwhere(usual.distances(_probes(read(part), nodata)) > limit)
+    return (odd * PROBE + (part.top, part.left)) // WINDOW
 
 
-WINDOW = 128
-PITCH = WINDOW + 8  # the gap between windows is wider than any stencil
-GOLDEN = (5**0.5 - 1) / 2
-MOST_TRIED = 3000
+def _windows_at(places: np.ndarray, scene: Window) -> list[Window]:
+    """Return the windows at some places (window, 2) of their grid."""
+    return [Window(y, y + WINDOW, x, x + WINDOW) & scene for y, x in (places * WINDOW).tolist()]
 
 
 def capacity(bands: int) -> int:
@@ -108,10 +103,9 @@ class WindowSample:
         windows = sorted(found)
         if windows == [scene]:
             return cls(found[scene], windows, windows, is_scene=True)
-        corners = [np.multiply(divmod(number, 8), PITCH).tolist() for number in range(len(windows))]
         places = [
-            Window(y, y + window.shape[0], x, x + window.shape[1])
-            for (y, x), window in zip(corners, windows, strict=True)
+            Window.of(window.shape).moved(number // 8 * PITCH, number % 8 * PITCH)
+            for number, window in enumerate(windows)
         ]
         first = found[windows[0]]
         shape = len(first), max(place.bottom for place in places), max(place.right for place in places)
@@ -137,7 +131,7 @@ class WindowSample:
         pixels = Pixels(da.from_array(self.values, -1, name=False), np.full(len(self.values), np.nan))
         return Passes(pixels, Layout.of(pixels.extent, cell, cell))
 
-    def sample(self, count: int = 50_000) -> np.ndarray:
+    def sample(self, count: int) -> np.ndarray:
         """Return about `count` evenly spread pixels (band, pixel)."""
         flat = self.values.reshape(len(self.values), -1)
         seen = np.flatnonzero(~np.isnan(np.fmax.reduce(flat)))
@@ -152,11 +146,6 @@ class WindowSample:
         return found[0], found[1]
 
 
-def is_small(source: Source) -> bool:
-    """Return whether the scene is no larger than a sample."""
-    return source.extent.size <= capacity(len(source.pixels.array)) * PITCH**2
-
-
 def spread_windows(source: Source, seed: int, *, thorough: bool) -> WindowSample:
     """Read seeded windows from all over the scene, or the scene itself if it is small.
 
@@ -167,7 +156,8 @@ def spread_windows(source: Source, seed: int, *, thorough: bool) -> WindowSample
     wanted = capacity(bands) * (2 if thorough and bands <= 12 else 1)
     best: dict[Window, np.ndarray] = {}
     valid: dict[Window, int] = {}
-    for windows in [[source.extent]] if is_small(source) else _candidates(source.extent, wanted, seed):
+    is_small = source.extent.size <= capacity(bands) * PITCH**2
+    for windows in [[source.extent]] if is_small else _candidates(source.extent, wanted, seed):
         best |= zip(windows, source.map(read, windows), strict=True)
         valid |= {window: _valid_pixels(best[window]) for window in windows}
         ranked = sorted(valid, key=lambda window: -min(valid[window], WINDOW**2 // 2))
@@ -178,10 +168,11 @@ def spread_windows(source: Source, seed: int, *, thorough: bool) -> WindowSample
             valid.clear()
     if not best:
         raise GeohmmError(
-            "every pixel of the scene is nodata or masked; check --nodata, --aoi and --mask (0 is kept)"
+            "every pixel of the scene is nodata or masked; check --nodata and --aoi, "
+            "and that --mask is 0 on the ground to keep"
         )
     if thorough and bands <= 40 and len(best) == wanted < len(source.extent.cut(WINDOW)):
-        odd = [window for window in odd_windows(source, best.values(), WINDOW, seed) if window not in best]
+        odd = [window for window in odd_windows(source, best.values(), seed) if window not in best]
         best = dict(list(best.items())[: wanted - len(odd)])
         best |= zip(odd, source.map(read, odd), strict=True)
     return WindowSample.of(best, source.extent)
@@ -196,8 +187,7 @@ def _candidates(scene: Window, wanted: int, seed: int) -> Iterator[list[Window]]
     rounds = np.maximum((row_ranks[:, None] + 1) / 8, (column_ranks + 1) / 6)
     order = np.lexsort((generator.random(rounds.size), np.ceil(np.log2(rounds.ravel())).clip(0)))
     for start in range(0, len(order), size := wanted * 3 // 2):
-        corners = (divmod(int(place), across) for place in order[start : start + size])
-        yield [Window(i * WINDOW, (i + 1) * WINDOW, j * WINDOW, (j + 1) * WINDOW) & scene for i, j in corners]
+        yield _windows_at(np.column_stack(np.divmod(order[start : start + size], across)), scene)
 
 
 def even_ranks(count: int, starts: np.ndarray) -> np.ndarray:

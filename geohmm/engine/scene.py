@@ -22,6 +22,11 @@ from geohmm.model.spectra import Spectra
 SAMPLE_PIXELS, SAMPLE_VALUES = 50_000, 2_000_000
 
 
+def sample_size(values: int) -> int:
+    """Return how many pixels of this many values a sample holds."""
+    return min(SAMPLE_PIXELS, SAMPLE_VALUES // values)
+
+
 def bands_of(scene: xr.DataArray) -> Bands:
     """Describe the bands of an array from `open_stored`."""
     names, variables, sensors = (
@@ -59,8 +64,7 @@ class Scene:
     @cached_property
     def sample(self) -> np.ndarray:
         """Physical values (band, pixel) from the windows."""
-        count = min(SAMPLE_PIXELS, SAMPLE_VALUES // len(self.named_bands))
-        return self.storage.physical(self.windows.sample(count))
+        return self.storage.physical(self.windows.sample(sample_size(len(self.named_bands))))
 
     @cached_property
     def bands(self) -> Bands:

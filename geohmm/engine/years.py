@@ -10,6 +10,7 @@ import numpy as np
 from geohmm.compute.store import SAMPLE, Packed, Totals, compressed, unpack
 from geohmm.engine.cells import Pass, make_tile
 from geohmm.engine.passes import Passes
+from geohmm.engine.scene import sample_size
 from geohmm.io.reader import ReadWindow
 from geohmm.io.source import Source
 from geohmm.kernels import planes
@@ -22,8 +23,6 @@ from geohmm.window import Window
 
 SAMPLED = 2**24  # pixels; a scene of no more is sampled all over, a larger one around its windows
 SAMPLED_BLOCK = 512  # the side of what is read for the sample, a common size of files' blocks
-SAMPLE_VALUES = 2_000_000
-SAMPLE_PIXELS = 60_000
 SETTLED = 0.005  # the divergence in nats from the whole scene's rotation that is not worth another pass
 
 
@@ -58,7 +57,7 @@ class YearsPass(Pass):
 
     def _stride(self, pixels: int) -> int:
         """Return the spacing of a lattice over this many pixels that gives a sample of the allowed size."""
-        return math.ceil(math.sqrt(pixels / min(SAMPLE_PIXELS, SAMPLE_VALUES // self.chain.shares.size)))
+        return math.ceil(math.sqrt(pixels / sample_size(self.chain.shares.size)))
 
     def _by_year(self, stored: np.ndarray) -> list[np.ndarray]:
         return np.split(stored, np.cumsum([len(year.places) for year in self.years[:-1]]))
@@ -101,16 +100,14 @@ class YearsPass(Pass):
             evidence = self._evidence([tile.spectra for tile in tiles])
             top, left = core.top + -cell.top % stride, core.left + -cell.left % stride
             sample = self._rows(evidence[:, top : core.bottom : stride, :, left : core.right : stride])
-            first = (
-                cell.top * self.layout.extent.right + cell.left * cell.shape[0]
-            )  # the pixels of earlier cells
+            first = cell.top * self.layout.extent.right + cell.left * cell.shape[0]  # earlier cells' pixels
             totals.add({SAMPLE: np.column_stack([first + np.arange(len(sample)), sample])})
             totals.add(self.chain.follow(evidence, core))
             for number in np.flatnonzero(mapped):
-                year, table = self.years[number], np.full(256, NODATA, np.uint8)
-                table[: len(year.places)] = year.places
+                year = self.years[number]
                 found = year.labels(tiles[number], evidence[number])[core.slices]
-                labels[number, *cell.within(chunk).slices] = table.take(found)
+                table = np.array([*year.places, NODATA], np.uint8)
+                labels[number, *cell.within(chunk).slices] = table.take(found, mode="clip")
         return totals, Packed(msgspec.msgpack.encode([*map(compressed, labels)]), b"")
 
 

@@ -19,14 +19,11 @@ from geohmm.kernels.lanes import (
     where,
 )
 
-LEAST_GAP = 0.01  # the part of its lead that the best class keeps, whatever the pixel's own evidence
-
 
 @kernel
 def elliptical(
     values: np.ndarray,
     whiten: np.ndarray,
-    shift: np.ndarray,
     constant: np.ndarray,
     starts: np.ndarray,
     tails: float,
@@ -34,23 +31,17 @@ def elliptical(
 ) -> None:
     """Score mixtures of normal (`tails` 0) or Student (`tails` degrees of freedom) components.
 
-    Class k has components `starts[k]` to `starts[k + 1]`. A component's squared distance is that of
-    `whiten @ pixel + shift`, with `whiten` lower triangular; `constant` is the rest of its log density.
+    Class k has components `starts[k]` to `starts[k + 1]`. A component's `whiten` gives its
+    `_squared_distance`, and `constant` is the rest of its log density.
     """
     rows, bands, cols = values.shape
-    even = np.zeros((len(whiten), bands + bands % 2, bands + bands % 2 + 1), np.float32)
-    for part in range(len(whiten)):  # assigning whole arrays would take seconds more to compile
-        for i in range(bands):
-            even[part, i, -1] = shift[part, i]
-            for j in range(i + 1):
-                even[part, i, j] = whiten[part, i, j]
     room = vectors(np.empty((2, cols // WIDTH, WIDTH), np.float32), 0)
     distances, totals = room[0], room[1]
     for y in range(rows):
         for k in range(len(starts) - 1):
             peaks = vectors(out[y, k].reshape(-1, WIDTH), 0)
             for part in range(starts[k], starts[k + 1]):
-                matrix = even[part]
+                matrix = whiten[part]
                 # Short loops over the row keep many pixels in flight; one long loop would wait on each.
                 for i in range(len(peaks)):
                     distances[i] = _squared_distance(values, y, i * WIDTH, matrix)
@@ -141,29 +132,6 @@ def add_regressions(
                     residual += load(values, (y, band, x)) * terms[k, band]
                 density = tops[k] - power * log(1 + at_most(residual * residual, 1e6))
                 vectors(out, x)[y, k] += where(residual == residual, density, 0)
-
-
-@kernel
-def add_pixel_evidence(
-    posterior: np.ndarray, scores: np.ndarray, bias: np.ndarray, weight: float, power: float, out: np.ndarray
-) -> None:
-    """Fill `out` with `exp(-power * max(u + weight * v, LEAST_GAP * u))`, or 0 where there is no data.
-
-    A class lies u below the best one in log `posterior`, and v below that one in `scores + bias`.
-    """
-    rows, classes, cols = scores.shape
-    for y in range(rows):
-        for x in range(0, cols, WIDTH):
-            beliefs, logs = vectors(posterior, x)[y], vectors(scores, x)[y]
-            peak = best = as_floats(0)
-            for k in range(classes):
-                best = where(beliefs[k] > peak, logs[k] + bias[k], best)
-                peak = at_least(peak, beliefs[k])
-            top = log(at_least(peak, 1e-37))
-            for k in range(classes):
-                gap = top - log(at_least(beliefs[k], 1e-37))
-                gap = at_least(gap + weight * (best - logs[k] - bias[k]), LEAST_GAP * gap)
-                store(out, (y, k, x), where(peak > 0, exp(at_least(-power * gap, -80)), 0))
 
 
 @kernel

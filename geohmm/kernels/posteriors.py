@@ -21,6 +21,7 @@ from geohmm.kernels.lanes import (
 from geohmm.legend import NODATA
 
 LOG_FLOOR = -40.0  # keeps products of a likelihood and a few messages clear of float32's denormals
+LEAST_GAP = 0.01  # the part of its lead that the best class keeps, whatever the pixel's own evidence
 
 
 @kernel
@@ -68,16 +69,35 @@ def best_class(scores: np.ndarray, floor: float) -> np.ndarray:
 
 
 @kernel
-def certainties(posterior: np.ndarray, power: float, labels: np.ndarray, out: np.ndarray) -> None:
-    """Fill `out` (row, 1 + class, column): the label's probability, then p^power / sum(p^power) by class."""
+def certainties(
+    posterior: np.ndarray,
+    scores: np.ndarray,
+    bias: np.ndarray,
+    weight: float,
+    power: float,
+    labels: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fill `out` (row, 1 + class, column) with the calibrated probability of the label, then of each class.
+
+    These are in proportion to `exp(-power * max(u + weight * v, LEAST_GAP * u))`, where a class lies u below
+    the best one in log `posterior`, and v below that one in `scores + bias`.
+    """
     rows, classes, cols = posterior.shape
     for y in range(rows):
         for x in range(0, cols, WIDTH):
-            result, total = vectors(out, x)[y], as_floats(0)
+            beliefs, logs, result = vectors(posterior, x)[y], vectors(scores, x)[y], vectors(out, x)[y]
+            peak = best = total = as_floats(0)
             for k in range(classes):
-                value = load(posterior, (y, k, x))
-                if power != 1:
-                    value = where(value > 0, exp(at_least(power * log(at_least(value, 1e-37)), -80.0)), 0)
+                best = where(beliefs[k] > peak, logs[k] + bias[k], best)
+                peak = at_least(peak, beliefs[k])
+            top = log(at_least(peak, 1e-37))
+            for k in range(classes):
+                value = beliefs[k]
+                if weight or power != 1:
+                    gap = top - log(at_least(value, 1e-37))
+                    gap = at_least(gap + weight * (best - logs[k] - bias[k]), LEAST_GAP * gap)
+                    value = where(value > 0, exp(at_least(-power * gap, -80)), 0)
                 result[1 + k] = value
                 total += value
             label, confidence = as_floats(load(labels, (y, x))), as_floats(np.nan)

@@ -91,12 +91,8 @@ class Pcvt(Mesh, Sweeper):
     @cached_property
     def _log_transitions(self) -> np.ndarray:
         """Return the table with a last index for nodata: a uniform neighbour, and a state of no cost."""
-        table = self.context["transitions"]
-        for axis in 0, 1:
-            table = np.concatenate([table, table.mean(axis, keepdims=True)], axis)
-        return np.log(np.pad(table, [(0, 0), (0, 0), (0, 1)], constant_values=1).clip(1e-30)).astype(
-            np.float32
-        )
+        table = np.pad(self.context["transitions"], [(0, 1), (0, 1), (0, 0)], "mean")
+        return np.pad(np.log(table.clip(1e-30)), [(0, 0), (0, 0), (0, 1)]).astype(np.float32)
 
     def sweep(self, tile: Tile, scores: np.ndarray, labels: np.ndarray, sweeps: range) -> Decoded:
         down, across = (self._edges(*pair) for pair in zip(tile.origin, labels.shape, strict=True))

@@ -1,17 +1,19 @@
 """The bands of a scene or a model, when they make a season, and the calendar that its model keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from msgspec import Struct
 from msgspec.structs import astuple, force_setattr, replace
 
 from geohmm.errors import GeohmmError
 from geohmm.io.scene.names import sensor_of
 
-UNDATED_STEP = 16  # days that are taken to lie between undated images
+# Days in one revisit of Landsat. Images so near stand for one date, and undated ones lie so far apart.
+SAME_DATE = 16
 
 
 class Storage(NamedTuple):
@@ -56,6 +58,10 @@ class Bands(Struct, frozen=True, forbid_unknown_fields=True):
     def take(self, chosen: Sequence[int] | np.ndarray) -> "Bands":
         return Bands(*(tuple(column[band] for band in chosen) for column in astuple(self)))
 
+    def extended(self, like: Sequence[int], variables: Iterable[str]) -> "Bands":
+        """Add further `variables`, with the dates and sensors of the bands `like`."""
+        return replace(self.take([*range(len(self)), *like]), variables=(*self.variables, *variables))
+
     def moved(self, days: int) -> "Bands":
         return replace(self, times=tuple(time and time + timedelta(days) for time in self.times))
 
@@ -69,13 +75,13 @@ class Bands(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def dates(self) -> list[date]:
-        return sorted({time for time in self.times if time})
+        return sorted(filter(None, set(self.times)))
 
     @property
     def days(self) -> np.ndarray:
         """Each band's day since the first date; undated images are taken to be evenly spaced."""
         if not self.is_dated:
-            return np.array(self.acquisitions, float) * UNDATED_STEP
+            return np.array(self.acquisitions, float) * SAME_DATE
         first = self.dates[0]
         return np.array([(time - first).days if time else 0 for time in self.times], float)
 
@@ -87,10 +93,9 @@ class Bands(Struct, frozen=True, forbid_unknown_fields=True):
         return {variable: np.array(bands) for variable, bands in found.items()}
 
     @property
-    def variable_numbers(self) -> list[int]:
+    def variable_numbers(self) -> np.ndarray:
         """Each band's place in `series`."""
-        numbers = {variable: number for number, variable in enumerate(dict.fromkeys(self.variables))}
-        return [numbers[variable] for variable in self.variables]
+        return pd.factorize(np.array(self.variables))[0]
 
     def images(self) -> list[dict[str, int]]:
         """Return, for each acquisition, the band of each of its variables."""
@@ -119,7 +124,6 @@ class Bands(Struct, frozen=True, forbid_unknown_fields=True):
 FEW_DATES = 4  # up to here, gaps have so few patterns that densities marginalise them out exactly
 FEW_BANDS = 8
 MOST_DATES = 80
-SAME_DATE = 16  # days between two images that still stand for one date: one revisit of Landsat
 
 
 def is_season(bands: Bands) -> bool:
@@ -170,15 +174,15 @@ def into_year_of(calendar: Bands, observed: Bands, source: str = "the scene") ->
         raise other_months(calendar, observed, source)
     if (2 * near > near.max()).sum() > 1:
         raise GeohmmError(
-            f"{source} covers those months in several years; choose one with --season START/END"
+            f"{source} has the season's months in several years; choose one with --season START/END"
         )
     return moved[near.argmax()]
 
 
 def days_apart(one: Bands, other: Bands) -> np.ndarray:
     """Return the days between bands (one, other); infinite unless both are the same dated variable."""
-    days = [np.array([time.toordinal() if time else np.nan for time in each.times]) for each in (one, other)]
-    gaps = np.abs(np.subtract.outer(*days))
+    days = (np.array(each.times, "M8[D]") for each in (one, other))
+    gaps = abs(np.subtract.outer(*days)) / np.timedelta64(1, "D")
     return np.where(np.equal.outer(one.variables, other.variables) & (gaps >= 0), gaps, np.inf)
 
 

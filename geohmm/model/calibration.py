@@ -10,8 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, Struct
 
-from geohmm.kernels import planes
-from geohmm.kernels.emissions import LEAST_GAP, add_pixel_evidence
+from geohmm.kernels.posteriors import LEAST_GAP
 
 TEMPERATURES = 2 ** np.arange(-1, 7.1, 0.25)
 PIXEL_WEIGHTS = (2.0, 4.0, 8.0, 16.0)
@@ -51,17 +50,6 @@ class ClassShares(Struct, forbid_unknown_fields=True):
         return priors**self.temperature / np.sum(priors**self.temperature)
 
 
-def with_pixel_evidence(
-    posterior: np.ndarray, scores: np.ndarray, priors: np.ndarray, pixel_weight: float, temperature: float
-) -> np.ndarray:
-    """Planes in proportion to the calibrated probabilities, from planes of log-likelihoods `scores`."""
-    out, log_priors = planes.empty(*scores.shape), np.log(priors).astype(np.float32)
-    add_pixel_evidence(
-        posterior, scores, log_priors, np.float32(pixel_weight), np.float32(1 / temperature), out
-    )
-    return out
-
-
 def softmax(scores: np.ndarray) -> np.ndarray:
     """Probabilities for scores (class, ...)."""
     powers = np.exp(np.maximum(scores - scores.max(0), -80))
@@ -80,13 +68,6 @@ def losses(
     )
 
 
-def usual_calibration(temperature: float, *, context: bool) -> tuple[float, float]:
-    """Return the temperature and pixel weight for a method whose posteriors alone usually need
-    `temperature`.
-    """
-    return temperature + USUAL_PIXEL_WEIGHT * context, USUAL_PIXEL_WEIGHT * context
-
-
 def fit_calibration(
     posterior: np.ndarray,
     scores: np.ndarray | None,
@@ -97,7 +78,8 @@ def fit_calibration(
 ) -> tuple[float, float]:
     """Return the most probable temperature and pixel weight, for held-out (class, pixel) of so many `fields`.
 
-    `scores` are None if the posterior has no context; `usual` is as in `usual_calibration`.
+    `scores` are None if the posterior has no context. The method's posteriors alone usually need the
+    temperature `usual`.
     """
     best, pixels = posterior.argmax(0), np.arange(len(truth))
     gaps = np.log(posterior.clip(1e-37))

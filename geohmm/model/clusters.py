@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from geohmm.errors import GeohmmError
+from geohmm.model.emissions.emission import one_hot
 from geohmm.model.features.features import Features
 from geohmm.model.features.filters import Convert, neighbourhood, window_means
 from geohmm.model.spectra import Spectra
 from geohmm.model.tied import (
     MOST_AUTO_CLASSES,
     best_number,
-    nearest,
     rare_classes,
     seed_centres,
+    squared_distances,
     tied_mixture,
 )
 
@@ -25,45 +26,35 @@ SEARCHED_VALUES = 400_000  # of the lattice on which rare classes are sought
 DEAREST = 0.05  # nats a pixel, that the common classes may lose by giving a cluster to a rare one
 
 
-class Start(NamedTuple):
-    rows: np.ndarray  # (pixel, band)
-    weights: np.ndarray  # (pixel, class)
+def first_clusters(
+    spectra: Spectra, steps: Features, how: str, classes: int | None, seed: int
+) -> tuple[np.ndarray, ...]:
+    """Return a sample (pixel, band) of a tile, and its clusters (pixel, class).
 
-
-def first_clusters(spectra: Spectra, steps: Features, how: str, classes: int | None, seed: int) -> Start:
-    """Cluster a sample of a tile's pixels; `classes` None chooses their number."""
+    `classes` None chooses their number.
+    """
     generator, spectra = np.random.default_rng(seed), _without_outliers(spectra, steps)
     rows, cols = _sample(spectra, classes or 2, generator)
-    pixels = spectra.values[rows, :, cols]
-    if (distinct := _distinct(pixels)) < max(classes or 2, 2):
+    if (distinct := _distinct(spectra.values[rows, :, cols])) < max(classes or 2, 2):
         raise GeohmmError(
             f"the scene shows {distinct} distinct value{'s' * (distinct > 1)}, too few for "
             f"{classes or 'any'} classes; check the input or lower --classes"
         )
-    is_fixed = classes is not None
     if classes is None or how == "mixture":
         inner = _Inner.of(spectra, rows, cols, classes, generator)
+        if how == "mixture":
+            return _with_rare(spectra, inner, classes is not None, generator)
         rows, cols, classes = inner.rows, inner.cols, inner.classes
-        pixels = spectra.values[rows, :, cols]
-    if how == "mixture":
-        return _with_rare(spectra, inner, is_fixed, generator)
+    pixels = spectra.values[rows, :, cols]
     if how == "kmeans":
         means = np.nan_to_num(window_means(spectra.values, 1)[rows, :, cols])
         deviations = np.sqrt(np.fmax(window_means(spectra.values**2, 1)[rows, :, cols] - means**2, 0))
         labels = _k_means(np.hstack([means, deviations]).astype(float), classes, generator)
     else:
-        values = np.unique(np.nan_to_num(pixels), axis=0)
-        labels = nearest(np.nan_to_num(pixels), generator.choice(values, classes, replace=False))
-    return Start(pixels, np.eye(classes, dtype=np.float32)[labels])
-
-
-def inner_clusters(
-    spectra: Spectra, steps: Features, classes: int | None, seed: int
-) -> tuple[np.ndarray, ...]:
-    """Return the rows, columns and clusters of a sample of pixels away from edges."""
-    generator, spectra = np.random.default_rng(seed), _without_outliers(spectra, steps)
-    inner = _Inner.of(spectra, *_sample(spectra, classes or 2, generator), classes, generator)
-    return inner.rows, inner.cols, tied_mixture(inner.features, inner.classes, generator).labels
+        values = np.nan_to_num(pixels)
+        centres = generator.choice(np.unique(values, axis=0), classes, replace=False)
+        labels = squared_distances(values, centres).argmin(1)
+    return pixels, one_hot(labels, classes)
 
 
 class _Inner(NamedTuple):
@@ -96,7 +87,9 @@ class _Inner(NamedTuple):
         return cls(means, steepest, *inner, features, classes)
 
 
-def _with_rare(spectra: Spectra, inner: _Inner, is_fixed: bool, generator: np.random.Generator) -> Start:
+def _with_rare(
+    spectra: Spectra, inner: _Inner, is_fixed: bool, generator: np.random.Generator
+) -> tuple[np.ndarray, ...]:
     """Return the tied mixture's clusters, then the rare classes; in a fixed number each displaces
     a cluster.
     """
@@ -111,18 +104,16 @@ def _with_rare(spectra: Spectra, inner: _Inner, is_fixed: bool, generator: np.ra
             if len(mixture.means) == 1:
                 break
             fewer = tied_mixture(inner.features, len(mixture.means) - 1, generator)
-            if mixture.log_likelihood - fewer.log_likelihood > min(rare.gain, DEAREST):
+            if mixture.log_likelihood - fewer.log_likelihood > DEAREST:
                 break
             mixture = fewer
         elif len(mixture.means) + len(taken) >= MOST_AUTO_CLASSES:
             break
-        taken.append(pixels[rare.members])
-    common = len(mixture.means)
-    labels = np.concatenate(
-        [mixture.labels, *(np.full(len(members), k) for k, members in enumerate(taken, common))]
-    )
-    pixels = np.concatenate([spectra.values[inner.rows, :, inner.cols], *taken])
-    return Start(pixels, np.eye(common + len(taken), dtype=np.float32)[labels])
+        taken.append(pixels[rare])
+    numbers = len(mixture.means) + np.arange(len(taken))
+    labels = np.append(mixture.labels, numbers.repeat([*map(len, taken)]))
+    pixels = np.vstack([spectra.values[inner.rows, :, inner.cols], *taken])
+    return pixels, one_hot(labels, len(mixture.means) + len(taken))
 
 
 def _without_outliers(spectra: Spectra, steps: Features) -> Spectra:
@@ -182,10 +173,11 @@ def fit_conversion(
     Over the whole image, the contrast between classes would pass for correlated noise. So C is pooled within
     clusters of the tile's pixels, away from edges; `classes` None chooses their number.
     """
-    rows, cols, labels = inner_clusters(spectra, steps, classes, seed)
+    generator, spectra = np.random.default_rng(seed), _without_outliers(spectra, steps)
+    inner = _Inner.of(spectra, *_sample(spectra, classes or 2, generator), classes, generator)
+    labels = tied_mixture(inner.features, inner.classes, generator).labels
     down, across = neighbourhood(neighbours).T
-    stencils = spectra.values[rows[:, None] + down, :, cols[:, None] + across].astype(float)
-    stencils[steps.outliers(stencils.swapaxes(1, 2)).any(1)] = np.nan
+    stencils = spectra.values[inner.rows[:, None] + down, :, inner.cols[:, None] + across].astype(float)
     weights = []
     for band in stencils.transpose(2, 0, 1):
         whole = np.isfinite(band).all(1)

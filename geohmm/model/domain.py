@@ -6,7 +6,8 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from geohmm.kernels.emissions import elliptical
-from geohmm.model.emissions.emission import Density, room_for_scores
+from geohmm.model.emissions.emission import room_for_scores
+from geohmm.model.emissions.normal import Normal
 from geohmm.model.features.filters import window_means
 from geohmm.model.spectra import Spectra
 
@@ -21,19 +22,13 @@ class ApplicabilityDomain(Struct, forbid_unknown_fields=True):
     limit: tuple[Annotated[float, Meta(gt=0)], Annotated[float, Meta(ge=0, le=1)]] = (25.0, 0.0)
 
 
-class Mahalanobis(Density, tag="deviations"):
+class Mahalanobis(Normal, tag="deviations"):
     """Scores a pixel by minus its squared Mahalanobis distance from each class, over its number of bands."""
 
-    means: np.ndarray
-    covariances: np.ndarray
-
     def complete_scores(self, values: np.ndarray, bands: np.ndarray) -> np.ndarray:
-        root = np.linalg.cholesky(self.covariances[:, bands][:, :, bands] * len(bands) / 2)
-        whiten = np.tril(np.linalg.inv(root))
-        shift, classes = -(whiten @ self.means[:, bands, None])[..., 0], len(self.means)
+        whiten, classes = self._whitening(tuple(bands))[0] * (2 / len(bands)) ** 0.5, len(self.means)
         out = room_for_scores(values, classes)
-        single = (part.astype(np.float32, order="C") for part in (whiten, shift))
-        elliptical(values, *single, np.zeros(classes, np.float32), np.arange(classes + 1), 0.0, out)
+        elliptical(values, whiten, np.zeros(classes, np.float32), np.arange(classes + 1), 0.0, out)
         return out
 
     def nearest(self, spectra: Spectra) -> np.ndarray:
@@ -44,6 +39,5 @@ class Mahalanobis(Density, tag="deviations"):
         """Return (y, x) 1 where most pixels round about are further than `radius` from every class; NaN in
         gaps.
         """
-        nearest = self.nearest(spectra)
-        far = np.where(np.isnan(nearest), nearest, nearest > radius).astype(np.float32)
+        far = np.heaviside(self.nearest(spectra) - radius, 0)
         return np.round(window_means(far[:, None], REACH)[:, 0])

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct, field
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, staged
 from geohmm.legend import Legend
-from geohmm.model.bands import UNDATED_STEP, Bands
+from geohmm.model.bands import SAME_DATE, Bands
 from geohmm.model.calibration import ClassShares
 from geohmm.model.domain import ApplicabilityDomain
 from geohmm.model.emissions.emission import Density, Probabilities
@@ -54,7 +54,6 @@ def _from_1(document: dict[str, Any]) -> dict[str, Any]:
         factors = np.exp(np.repeat(emission.pop("bonus"), emission["sizes"]))
         emission["shares"] = (factors * emission["shares"]).tolist()
     return document | {
-        "version": 2,
         "emission": emission,
         "bands": {
             "names": names,
@@ -76,7 +75,7 @@ def _from_2(document: dict[str, Any]) -> dict[str, Any]:
     familiar["limit"] = familiar.get("radius", 25), familiar.get("unknown", 0)
     if first["kind"] == "fill":
         bands = msgspec.convert(document["bands"], Bands)
-        days = 1 if bands.is_dated else UNDATED_STEP
+        days = 1 if bands.is_dated else SAME_DATE
         fewest = fewest_bands(max(map(len, bands.series().values())))
         first |= {"spikes": [0] * len(first["gain"]), "fading": (32 * days, 33 * days), "fewest": fewest}
     return document | {"version": 3}
@@ -215,7 +214,7 @@ def load_model(path: PathLike) -> Model:
     try:
         if Path(path).stat().st_size > MAX_MODEL_BYTES:
             raise GeohmmError(
-                f"{path} is over {MAX_MODEL_BYTES >> 20} MB, the limit for a model; name another"
+                f"{path} is over {MAX_MODEL_BYTES >> 20} MB, too large for a model; give a saved model"
             )
         document = msgspec.json.decode(Path(path).read_text("utf-8-sig"))
         if (version := msgspec.convert(document, _Header).version) > VERSION:
@@ -260,11 +259,12 @@ def _unsound_part(model: Model) -> str | None:
 
 def parse_priors(given: Any, legend: Legend, trained: np.ndarray | None) -> np.ndarray:
     """Return class priors from "equal", "training", or one weight for each class."""
-    if isinstance(given, str) and given.strip().lower() == "training":
+    word = "equal" if given is None else str(given).strip().lower()
+    if word == "training":
         if trained is None:
             raise GeohmmError("--priors training needs --train; use equal or a list of weights")
         return trained / trained.sum()
-    if given is None or (isinstance(given, str) and given.strip().lower() == "equal"):
+    if word == "equal":
         return np.full(len(legend), 1 / len(legend))
     try:
         weights = np.array(given.split(",") if isinstance(given, str) else given, float)

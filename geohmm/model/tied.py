@@ -27,7 +27,7 @@ def tied_mixture(features: np.ndarray, classes: int, generator: np.random.Genera
     trials = []
     for _ in range(TRIALS):
         centres = seed_centres(few, classes, generator)
-        residuals = few - centres[nearest(few, centres)]
+        residuals = few - centres[squared_distances(few, centres).argmin(1)]
         sphere = np.eye(few.shape[1]) * max(np.mean(residuals**2), 1e-6)
         trials.append(_improved(Tied(centres, sphere, np.full(classes, 1 / classes)), few, 25))
     best = _improved(max(trials, key=lambda trial: trial.log_likelihood), features, 30)
@@ -100,26 +100,16 @@ def seed_centres(features: np.ndarray, classes: int, generator: np.random.Genera
     return np.array(centres)
 
 
-def nearest(features: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return ((centres**2).sum(1) - 2 * features @ centres.T).argmin(1)
-
-
 DISTINCT = 8.0  # Mahalanobis distance of local means from every cluster's
-RAREST = 1e-4  # of the pixels; a class of 0.1% in small patches has few more away from its edges
-FEWEST = 8
+FEWEST = 8  # pixels of the searched lattice, that make a class
 MOST_COMPARED = 400
 MOST_FOUND = 3
 
 
-class Rare(NamedTuple):
-    members: np.ndarray  # indices of pixels
-    gain: float  # in the mean log-likelihood of a tied mixture, from a cluster of their own
-
-
 def rare_classes(
     pixels: np.ndarray, means: np.ndarray, inner: np.ndarray, known: np.ndarray, labels: np.ndarray
-) -> list[Rare]:
-    """Find groups of like pixels that are far from every cluster, the most rewarding first.
+) -> list[np.ndarray]:
+    """Find the indices of groups of like pixels that are far from every cluster, the most rewarding first.
 
     `pixels` and their local `means` are (pixel, band), and `inner` marks those away from edges.
     The clusters are those of the local means `known`, with `labels`.
@@ -146,15 +136,15 @@ def rare_classes(
     )
     kept = typical & (inner[far] | (off_line > DISTINCT**2))
     far, squares = far[kept], lengths[kept]
-    found: list[Rare] = []
-    while len(found) < MOST_FOUND and len(far) >= (fewest := max(FEWEST, RAREST * len(pixels))):
+    found: list[np.ndarray] = []
+    while len(found) < MOST_FOUND and len(far) >= FEWEST:
         step = -(-len(far) // MOST_COMPARED)
         alike = squared_distances(local[far[::step]], local[far]) < squares[::step, None] / 4
-        rewards = np.where(alike.sum(1) >= fewest, alike @ squares, 0)
+        rewards = np.where(alike.sum(1) >= FEWEST, alike @ squares, 0)
         if not rewards.any():
             break
         group = alike[rewards.argmax()]
-        found.append(Rare(far[group], np.log1p(rewards.max() / len(pixels)) / 2))
+        found.append(far[group])
         # What lies between this class and the others is its own edge.
         rest = squared_distances(local[far], local[far[group]].mean(0)[None])[:, 0] > squares[group].mean()
         far, squares = far[rest & ~group], squares[rest & ~group]

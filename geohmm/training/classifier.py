@@ -17,8 +17,8 @@ from geohmm.model.bands import Storage
 from geohmm.model.features.features import Features
 from geohmm.training.trainer import Trainer
 
-# From stored values (band, y, x): which pixels can be classified, and their rows (pixel, feature).
-Rows = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+# Turns stored values (band, y, x) into features (feature, y, x), with NaN for gaps.
+FeaturesOf = Callable[[np.ndarray], np.ndarray]
 
 
 def predict(scene: Scene, classifier: Any) -> Scene:
@@ -34,7 +34,7 @@ def predict(scene: Scene, classifier: Any) -> Scene:
         )
     # Results are lazy, and must outlive a refit.
     return _probabilities(
-        scene, deepcopy(classifier), partial(_complete_rows, np.array(scene.storage)), names
+        scene, deepcopy(classifier), partial(physical_values, np.array(scene.storage)), names
     )
 
 
@@ -59,7 +59,7 @@ def fit_and_predict(scene: Scene, estimator: Any, trainer: Trainer) -> tuple[Sce
         trainer.season.filler if trainer.season else partial(_standardised, trainer.features, scene.storage)
     )
     planes = _probabilities(
-        scene, fitted(slice(None)), partial(_filled_rows, features, usual), trainer.legend.names
+        scene, fitted(slice(None)), partial(_filled, features, usual), trainer.legend.names
     )
     return planes, trainer.table(confusion)
 
@@ -69,43 +69,33 @@ def _unfitted(estimator: Any, seed: int) -> Any:
 
     copy = clone(estimator, safe=False)
     parameters = copy.get_params() if hasattr(copy, "get_params") else {}
-    for name in (
-        name for name, value in parameters.items() if name.endswith("random_state") and value is None
-    ):
-        copy.set_params(**{name: seed})
+    for name, value in parameters.items():
+        if name.endswith("random_state") and value is None:
+            copy.set_params(**{name: seed})
     return copy
 
 
-def _probabilities(scene: Scene, classifier: Any, rows_of: Rows, names: Any) -> Scene:
+def _probabilities(scene: Scene, classifier: Any, features_of: FeaturesOf, names: Any) -> Scene:
     planes = scene.map_pixels(
-        partial(_predict, classifier, rows_of), names, np.float32, Storage.plain(len(names))
+        partial(_predict, classifier, features_of), names, np.float32, Storage.plain(len(names))
     )
     check_workers(planes.pixels.probe(), ())  # they need the classifier's libraries too
     return planes
 
 
-def _predict(classifier: Any, rows_of: Rows, stored: np.ndarray) -> np.ndarray:
-    usable, rows = rows_of(stored)
-    probabilities = np.full((len(classifier.classes_), *usable.shape), np.nan, np.float32)
-    if len(rows):
-        probabilities[:, usable] = classifier.predict_proba(rows).T
+def _predict(classifier: Any, features_of: FeaturesOf, stored: np.ndarray) -> np.ndarray:
+    """Classify the pixels that have every feature."""
+    features = features_of(stored)
+    probabilities = np.full((len(classifier.classes_), *stored.shape[1:]), np.nan, np.float32)
+    if (complete := np.isfinite(features).all(0)).any():
+        probabilities[:, complete] = classifier.predict_proba(features[:, complete].T).T
     return probabilities
 
 
-def _complete_rows(storage: np.ndarray, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    values = physical_values(storage, stored)
-    complete = np.isfinite(values).all(0)
-    return complete, values[:, complete].T
-
-
-def _filled_rows(
-    features_of: Callable[..., Any], usual: np.ndarray, stored: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give each feature that a pixel lacks its `usual` value."""
-    features = features_of(stored)
-    usable = np.isfinite(features).any(0)
-    rows = features[:, usable].T
-    return usable, np.where(np.isnan(rows), usual, rows)
+def _filled(features_of: FeaturesOf, usual: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    """Give each feature that a pixel lacks its `usual` value, unless it lacks them all."""
+    missing = np.isnan(features := features_of(stored))
+    return np.where(missing & ~missing.all(0), usual[:, None, None], features)
 
 
 def _standardised(features: Features, storage: Storage, stored: np.ndarray) -> np.ndarray:

@@ -44,12 +44,12 @@ def log_losses(
 
 def held_out_fields(scores: np.ndarray, pixels: TrainingSet, groups: np.ndarray) -> HeldOutFields:
     """Average the probabilities of `scores` (class, pixel), which are NaN where a pixel was not held out."""
-    ids, first, fields, sizes = np.unique(pixels.fields, True, True, True)
     if len(tested := np.flatnonzero(np.isfinite(scores[0]))):
         few, weights, _ = few_of(groups[tested])
         scores = scores / log_losses(scores[:, tested[few]], pixels.classes[tested[few]], weights)[0]
-    probabilities = np.column_stack([np.bincount(fields, values) / sizes for values in softmax(scores)])
-    return HeldOutFields(ids, pixels.classes[first], probabilities)
+    ids, first = np.unique(pixels.fields, True)
+    probabilities = pd.DataFrame(softmax(scores).T).groupby(pixels.fields).mean()
+    return HeldOutFields(ids, pixels.classes[first], probabilities.to_numpy(float))
 
 
 def few_of(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

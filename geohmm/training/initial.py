@@ -18,7 +18,7 @@ from geohmm.legend import Legend
 from geohmm.methods.decoder import decoder_class
 from geohmm.model.bands import Bands, is_season
 from geohmm.model.clusters import first_clusters, fit_conversion
-from geohmm.model.emissions.emission import Probabilities, add_up_evenly, density_class
+from geohmm.model.emissions.emission import Probabilities, add_up_evenly, density_class, one_hot
 from geohmm.model.features.features import Features
 from geohmm.model.features.filters import Denoise
 from geohmm.model.features.season import Filler, GapFill, Project, Projector, fit_projection
@@ -53,13 +53,8 @@ def train(
 ) -> InitialState:
     """Fit a model, or the user's estimator, to the training data."""
     bands, filters = scene.calendar, method.denoise or method.domain_conversion
-    name = (
-        method.emission
-        if isinstance(method.emission, str)
-        else "normal"
-        if method.emission is not None
-        else "mixture"
-    )
+    is_estimator = not isinstance(method.emission, str | None)
+    name = "normal" if is_estimator else method.emission or "mixture"
     if pool.samples and filters:
         raise GeohmmError(
             "samples hold single pixels, which cannot be filtered; drop --denoise or --domain-conversion"
@@ -67,16 +62,14 @@ def train(
     steps: GapFill | Features
     of_seasons = bands.is_dated and any(is_season(samples.bands) for samples in pool.samples)
     if of_seasons or (is_season(bands) and not filters):
-        fill, filler = _fit_fill(scene)
-        steps = fill.fading_to(
-            np.ma.masked_invalid(filler(scene.windows.sample(AXES_SAMPLE))).mean(1).filled(0)
-        )
+        fill, _, rows = _fit_fill(scene)
+        steps = fill.fading_to(np.ma.masked_invalid(rows).mean(0).filled(0))
     else:
         # A filter needs whole planes before training can see it, so their axes cannot depend on the labels.
         scene, steps = _fit_features(scene, name, method, decoding, None, pool)
     trainer, held_out = read_trainer(scene, pool, name, steps, source.holdout)
     labels = _first_labels(init, scene, trainer.legend)
-    if not isinstance(method.emission, str | None):
+    if is_estimator:
         planes, table = fit_and_predict(scene, method.emission, trainer)
         model = smooth_probabilities(planes, decoding, source.priors, trainer.legend, trainer.counts)
         return InitialState(model, planes, None, held_out, labels, table)
@@ -109,7 +102,7 @@ def cluster(scene: Scene, source: Classes, method: Method, decoding: AnyDecoding
             raise GeohmmError(
                 f"the --init map has {len(start.legend)} classes; pass that number as --classes"
             )
-        rows, weights = start.pixels.values, np.eye(len(start.legend))[start.pixels.classes]
+        rows, weights = start.pixels.values, one_hot(start.pixels.classes)
         labels = _first_labels(init, scene, start.legend)
     else:
         how = init or decoder_class(decoding.method).start
@@ -141,7 +134,7 @@ def smooth_probabilities(
     if not 2 <= len(names) <= MAX_CLASSES or np.nanmin(scene.sample) < -1e-3:
         raise GeohmmError(
             f"--from-probabilities needs a band for each of 2 to {MAX_CLASSES} classes and no negative "
-            "values; check the input"
+            "values; check the bands, and declare a negative fill value with --nodata"
         )
     if not add_up_evenly(scene.sample):
         log.warning("The bands do not add up to the same in every pixel; check that they are probabilities.")
@@ -149,10 +142,8 @@ def smooth_probabilities(
         # Each pixel's probabilities hold the classifier's priors, which context would count many times over.
         shares = np.nansum(scene.sample, 1).clip(0)
         priors = (shares / max(shares.sum(), 1e-30)).clip(1e-3) ** (-1 / 3)
-    unit, legend = (
-        np.full(len(names), np.nansum(scene.sample, 0).max() or 1),
-        legend or legend_of_bands(names, stored),
-    )
+    unit = np.full(len(names), np.nansum(scene.sample, 0).max() or 1)
+    legend = legend or legend_of_bands(names, stored)
     return Model(
         legend=legend,
         bands=Bands.plain(names),
@@ -174,10 +165,11 @@ def _first_labels(init: Any, scene: Scene, legend: Legend) -> da.Array | None:
     return read_labels(init, scene.grid)[0].map_blocks(index_classes, np.array(legend.values), dtype=np.uint8)
 
 
-def _fit_fill(scene: Scene) -> tuple[GapFill, Filler]:
+def _fit_fill(scene: Scene) -> tuple[GapFill, Filler, np.ndarray]:
+    """Return the step, its filler for this scene, and a sample of the features (pixel, feature)."""
     fill = GapFill.fit(scene.calendar, scene.sample[np.isin(scene.bands.names, scene.calendar.names)])
     report_dates(filler := fill.on(scene.calendar, scene.bands, scene.storage), scene)
-    return fill, filler
+    return fill, filler, filler(scene.windows.sample(AXES_SAMPLE)).T
 
 
 def _fit_features(
@@ -189,8 +181,7 @@ def _fit_features(
     """
     robust, denoises = density_class(emission).robust, False
     if is_season(scene.bands):
-        fill, filler = _fit_fill(scene)
-        rows = filler(scene.windows.sample(AXES_SAMPLE)).T
+        fill, filler, rows = _fit_fill(scene)
         project = fit_projection(rows[np.isfinite(rows).any(1)])
         scene, features = scene.project(Projector(filler, project)), Features.of_season(fill, project)
     else:
@@ -216,11 +207,13 @@ def _check_enough(trainer: Trainer, bands: Bands) -> None:
         )
     if trainer.season:
         return
-    seen = np.array([np.isfinite(pixels.values[pixels.classes == k]).any(0) for k in range(len(names))])
+    seen = pd.DataFrame(np.isfinite(pixels.values)).groupby(pixels.classes).any().to_numpy()
     unseen: dict[str, list[str]] = {}
     for band in np.flatnonzero(~seen.all(0)):
         unseen.setdefault(", ".join(names[~seen[:, band]]), []).append(bands.names[band])
     for lacking, missing in unseen.items():
         log.warning(
-            "No training pixel of %s has band %s, so the other bands stand in.", lacking, listed(missing)
+            "No training pixel of %s has band %s, so the other bands stand in; label some where it has data.",
+            lacking,
+            listed(missing),
         )

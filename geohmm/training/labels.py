@@ -108,7 +108,7 @@ def _coded(
     labels, names = clean_labels(attributes[field], source), names_by_code(attributes, field)
     if labels.dtype == int:
         classes = MapLegend(names).legend(labels.unique())
-        return labels.map(_recoding(classes, given or classes, source)), given or classes
+        return labels.map(recoding(classes, given or classes, source)), given or classes
     found = sorted(labels.unique(), key=name_key)
     names = names or dict(enumerate(found, 1))
     legend = given or MapLegend(names).legend(names)
@@ -117,7 +117,7 @@ def _coded(
     ), legend
 
 
-def _recoding(classes: Legend, legend: Legend, source: str) -> pd.Series:
+def recoding(classes: Legend, legend: Legend, source: str) -> pd.Series:
     """Return the value in `legend` for each value of a source's `classes`."""
     firsts = first_codes(legend)
     return pd.Series(
@@ -141,9 +141,9 @@ def _from_raster(train: Any, grid: Grid, given: Legend | None, seed: int, source
     rows, starts, lengths = (runs[name].astype(np.int32) for name in ("row", "col", "length"))
     runs["patch"], *_ = number_patches(runs["value"].copy(), run_contacts(rows, starts, starts + lengths))
     classes = key.only(counts.index)
-    recoding = _recoding(classes, given or classes, source)
-    runs["value"] = recoding[runs["value"]]
-    return _training(runs, counts.groupby(recoding).sum(), given or classes, source)
+    codes = recoding(classes, given or classes, source)
+    runs["value"] = codes[runs["value"]]
+    return _training(runs, counts.groupby(codes).sum(), given or classes, source)
 
 
 def _raster_runs(band: Band, alignment: Alignment, unlabelled: set[Any], source: str) -> Iterator[np.ndarray]:
@@ -197,11 +197,8 @@ def _capped(batches: Iterable[np.ndarray], seed: int, source: str) -> tuple[np.n
 
 def _thinned(runs: np.ndarray, seed: int) -> np.ndarray:
     """Keep each value's first cells in a seeded order, so that the order of the batches does not matter."""
-    # The order is that of a hash of each cell's position, by the SplitMix64 finaliser.
-    order = (runs["row"] // CELL << 32 | runs["col"] // CELL).astype(np.uint64)
-    order += np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        order = (order ^ order >> shift) * factor
+    places = (runs["row"] // CELL << 32 | runs["col"] // CELL).astype(np.uint64)
+    order = pd.util.hash_array(places + np.random.SeedSequence(seed).generate_state(1, np.uint64))
     cells = pd.Series(runs["length"]).groupby([runs["value"], order])
     sizes = cells.sum()
     before = sizes.groupby(level=0).cumsum() - sizes

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from geohmm.model.bands import Bands
+from geohmm.model.emissions.emission import one_hot
 from geohmm.model.emissions.network import Network
 from geohmm.model.features.season import Project, standardise_rows
 
 AXES = 128  # principal axes of the whitened features that the projection starts from
 PLANES, UNITS = 32, 64
 BATCH, RATE, DECAY, DROPOUT = 160, 1e-2, 0.1, 0.1
-FEW_FEATURES = 12  # these take half the units
+FEW_FEATURES = 12  # these take half the units, and densities alone are often best for them
 STEPS = 400, 1500  # with few fields and with many
 DRAWN = 12  # pixels for each step
 SMOOTHING_DAYS = 8.0
@@ -45,7 +46,7 @@ def steps_for(fields: int) -> int:
 
 def train_networks(draws: Draws, features: Bands, rng: np.random.Generator) -> list[tuple[Project, Network]]:
     """Return, for each row of `draws.used`, a projection and the network that scores its planes."""
-    members = np.eye(len(draws.fields), dtype=np.float32)[draws.classes]
+    members = one_hot(draws.classes, len(draws.fields))
     weights = np.full(len(members), 1 / len(members), np.float32)
     centre, scales, spoiled = standardise_rows(draws.spoiled, weights)
     clean = np.nan_to_num((draws.clean - np.float32(centre)) * np.float32(scales))
@@ -68,7 +69,7 @@ def train_networks(draws: Draws, features: Bands, rng: np.random.Generator) -> l
 
 def whitening(rows: np.ndarray, residuals: np.ndarray, features: Bands) -> np.ndarray:
     """Return a matrix that smooths in time, whitens each date within classes, and keeps the main axes."""
-    variables, images = np.array(features.variable_numbers), features.image_numbers
+    variables, images = features.variable_numbers, features.image_numbers
     same, members = images[:, None] == images, np.eye(variables.max() + 1)[variables]
     members /= np.sqrt(members.sum(0))
     few = residuals[:3000]

@@ -5,10 +5,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from geohmm.engine.sample import WINDOW, WindowSample, capacity, even_ranks, with_nan_gaps
 from geohmm.io.reader import ReadWindow
 from geohmm.io.source import Source
+from geohmm.kernels.runs import CELL
 from geohmm.model.spectra import fewest_bands
 from geohmm.window import Window
 
@@ -27,7 +29,6 @@ class TrainingSet(NamedTuple):
         return TrainingSet(*(array[chosen] for array in self))
 
 
-BLOCK = 256
 PIXELS_PER_CLASS = 12_000
 VALUES_PER_CLASS = 400_000
 MOST_SCORES = 3_000_000  # validation keeps one for each pixel and class
@@ -48,13 +49,8 @@ class Labelled(NamedTuple):
 
     def by_window(self, size: int, scene: Window) -> dict[Window, np.ndarray]:
         """Return the numbers of the pixels in each cell of a grid."""
-        numbers = self.rows // size * scene.right + self.cols // size
-        order = np.argsort(numbers, kind="stable")
-        windows = {}
-        for group in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            top, left = int(self.rows[group[0]]) // size * size, int(self.cols[group[0]]) // size * size
-            windows[Window(top, top + size, left, left + size) & scene] = group
-        return windows
+        cells = pd.Series(self.rows).groupby([self.rows // size * size, self.cols // size * size]).indices
+        return {Window.of((size, size)).moved(*map(int, corner)) & scene: at for corner, at in cells.items()}
 
 
 # The features (pixel, feature) at some rows and columns of a block's stored values.
@@ -66,19 +62,21 @@ def read_labelled(
 ) -> tuple[TrainingSet, WindowSample]:
     """Return the pixels that were read and have data, and the windows that show most of them.
 
-    A seeded choice of blocks is read, until every class has enough pixels or there are no more.
+    A seeded choice of blocks is read, until every class has enough pixels or there are no more. They are the
+    cells that labels are kept in.
     """
     generator = np.random.default_rng(seed)
-    members = labelled.by_window(BLOCK, source.extent)
+    members = labelled.by_window(CELL, source.extent)
     # Whole rows of blocks at a time, evenly spread, so that a striped file is not decoded from end to end.
-    ranks = even_ranks(-(-source.extent.bottom // BLOCK), generator.random(1))[0]
-    waiting = sorted(members, key=lambda block: (ranks[block.top // BLOCK], generator.random()))
+    ranks = even_ranks(-(-source.extent.bottom // CELL), generator.random(1))[0]
+    waiting = sorted(members, key=lambda block: (ranks[block.top // CELL], generator.random()))
     quota = min(
         PIXELS_PER_CLASS, max(MOST_SCORES // classes**2, 200), VALUES_PER_CLASS // len(source.pixels.array)
     )
     have = np.zeros((2, classes), int)  # pixels and blocks of each class
-    found: dict[Window, tuple[np.ndarray, dict[Window, np.ndarray]]] = {}
-    values: dict[Window, np.ndarray] = {}
+    windows: dict[Window, np.ndarray] = {}
+    taken: list[np.ndarray] = []
+    values: list[np.ndarray] = []
 
     def tally(numbers: np.ndarray) -> np.ndarray:
         pixels = np.bincount(labelled.classes[numbers], minlength=classes)
@@ -93,27 +91,22 @@ def read_labelled(
                 batch[block] = members[block]
         if not batch:
             break
-        shown = (
-            [] if found else _richest(source, labelled.take(np.concatenate(list(batch.values()))), classes)
-        )
+        shown = [] if taken else _richest(source, labelled.take(np.concatenate([*batch.values()])), classes)
         # Thinning now bounds the memory, whatever the number of bands.
         share = quota / np.maximum(hoped[0], 1)
-        thinned = {
-            block: at[generator.random(len(at)) < share[labelled.classes[at]]] for block, at in batch.items()
-        }
-        wanted = [(labelled.rows[at], labelled.cols[at], shown) for at in thinned.values()]
-        read = partial(_read_block, values_at, source.pixels.nodata)
-        found |= zip(batch, source.map(read, [*batch], wanted), strict=True)
-        for block, at in thinned.items():
-            usable = np.isfinite(found[block][0]).sum(1) >= fewest_bands(found[block][0].shape[1])
-            members[block], values[block] = at[usable], found[block][0][usable]
-            have += tally(batch[block] if usable.all() else members[block])
+        thinned = [at[generator.random(len(at)) < share[labelled.classes[at]]] for at in batch.values()]
+        wanted = [(labelled.rows[at], labelled.cols[at], shown) for at in thinned]
+        results = source.map(partial(_read_block, values_at, source.pixels.nodata), [*batch], wanted)
+        for everyone, at, (found, whole) in zip(batch.values(), thinned, results, strict=True):
+            usable = np.isfinite(found).sum(1) >= fewest_bands(found.shape[1])
+            taken.append(at[usable])
+            values.append(found[usable])
+            have += tally(everyone if usable.all() else at[usable])
+            # A cluster hands the windows back as plain tuples.
+            windows |= {Window(*place): window for place, window in whole.items()}
         waiting = [block for block in waiting if block not in batch]
-    # A cluster hands the windows back as plain tuples.
-    windows = {Window(*at): window for _, read_whole in found.values() for at, window in read_whole.items()}
-    used = labelled.take(np.concatenate([members[block] for block in values]))
-    rows = np.concatenate(list(values.values()))
-    pixels = TrainingSet(rows, used.classes, used.patches, np.zeros(len(rows), int), used.rows, used.cols)
+    rows, cols, labels, patches = labelled.take(np.concatenate(taken))
+    pixels = TrainingSet(np.concatenate(values), labels, patches, np.zeros(len(rows), int), rows, cols)
     return pixels, WindowSample.of(windows, source.extent)
 
 
@@ -140,8 +133,7 @@ def _richest(source: Source, labelled: Labelled, classes: int) -> list[Window]:
         return np.bincount(labelled.classes[at[first]], np.minimum(sizes, WHOLE_FIELD), classes)
 
     members = labelled.by_window(WINDOW, source.extent)
-    windows = list(members)
-    offers = np.array([fields_of(members[window]) for window in windows])
+    windows, offers = list(members), np.array([*map(fields_of, members.values())])
     have = np.zeros(classes)
     chosen: list[int] = []
     for _ in range(min(capacity(len(source.pixels.array)), len(windows))):

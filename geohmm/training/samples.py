@@ -11,12 +11,11 @@ from rasterio.crs import CRS
 
 from geohmm.errors import GeohmmError, public_name
 from geohmm.files import PathLike, ending_of, is_path, name_of, staged
-from geohmm.io.legends import first_codes, values_in
 from geohmm.io.raster.grid import Grid, apply
 from geohmm.legend import Legend, MapLegend
 from geohmm.model.bands import Bands
 from geohmm.training.groups import ranks
-from geohmm.training.labels import Training
+from geohmm.training.labels import Training, recoding
 from geohmm.training.pixels import Labelled, TrainingSet
 
 KEY = "geohmm_samples"
@@ -113,11 +112,12 @@ def read_samples(source: PathLike | pd.DataFrame, given: Legend | None) -> Sampl
     except (KeyError, OSError, ValueError, msgspec.DecodeError) as error:
         raise GeohmmError(f"cannot read {name} ({error}); run `geohmm extract` again") from error
     if not (len(frame) and agree and header.bands.is_sound() and header.legend.is_sound()):
-        raise GeohmmError(f"the rows of {name} do not match its classes; run `geohmm extract` again")
+        raise GeohmmError(
+            f"{name} is empty, or its values do not match its classes; run `geohmm extract` again"
+        )
     legend = header.legend.only(np.unique(codes).tolist())
     if given:
-        firsts = first_codes(given)
-        codes = np.array([firsts.get(code, code) for code in values_in(given, legend, name)])[ranks(codes)]
+        codes = recoding(legend, given, name)[codes].to_numpy()
         legend = given.only(np.unique(codes).tolist())
     pixels = TrainingSet(values, ranks(codes), fields, np.ones_like(rows), rows, cols)
     return Samples(pixels, header.bands, legend, header.scene, grid, name)

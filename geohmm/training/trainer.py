@@ -1,7 +1,6 @@
 """From labelled pixels to an emission, tried first on folds of whole fields."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -22,15 +21,15 @@ from geohmm.model.bands import Bands, Storage, into_year_of
 from geohmm.model.emissions.emission import TrainingData, density_class
 from geohmm.model.emissions.mixture import tells_classes_apart
 from geohmm.model.emissions.network import Network
-from geohmm.model.emissions.variance import SIZE_POWER, FieldSample
+from geohmm.model.emissions.variance import FieldSample, field_weights
 from geohmm.model.features.features import Features
 from geohmm.model.features.season import Filler, GapFill, Project, Projector
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.model import Model
 from geohmm.model.spectra import Spectra
-from geohmm.training.groups import folds_of, groups_of, hold_out, variogram_range
+from geohmm.training.groups import folds_of, groups_of, hold_out, ranks, variogram_range
 from geohmm.training.held_out import HeldOutFields, choose, class_table, few_of, held_out_fields, log_losses
-from geohmm.training.perceptron import BALANCE, DRAWN, Draws, steps_for, train_networks
+from geohmm.training.perceptron import BALANCE, DRAWN, FEW_FEATURES, Draws, steps_for, train_networks
 from geohmm.training.pixels import Labelled, TrainingSet, ValuesAt, read_labelled
 from geohmm.training.pooling import Pool
 from geohmm.training.samples import Samples
@@ -44,16 +43,16 @@ from geohmm.window import Window
 log = logging.getLogger("geohmm")
 
 GAP_SPREAD = 0.1  # of what spoiling does to a season's planes, that its densities allow for
-MANY_BANDS = 12  # with more, densities alone are seldom best
-NETWORK_SHARES = (
-    (0.0, 0.25, 0.5, 0.75, 1.0),
-    (0.75, 0.5, 1.0, 0.25, 0.0),
-)  # in order of preference, for few and many
+# In order of preference, for few features and for many.
+NETWORK_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0), (0.75, 0.5, 1.0, 0.25, 0.0)
 
 
 class Fit(NamedTuple):
     features: Features
     emission: Any
+
+    def blended(self, share: float) -> "Fit":
+        return Fit(self.features, self.emission.blended(share))
 
 
 class Trial(NamedTuple):
@@ -99,8 +98,7 @@ class Trainer:
     def groups(self) -> np.ndarray:
         """The sites, cut where their scene or class differs."""
         scenes, classes = self.pixels.scenes, self.pixels.classes
-        keys = (self.sites * (scenes.max() + 1) + scenes) * len(self.legend) + classes
-        return np.unique(keys, return_inverse=True)[1]
+        return ranks((self.sites * (scenes.max() + 1) + scenes) * len(self.legend) + classes)
 
     @cached_property
     def folds(self) -> np.ndarray:
@@ -121,10 +119,6 @@ class Trainer:
         """Return the emission."""
         return self._trial.final.emission
 
-    @cached_property
-    def held_out_fields(self) -> HeldOutFields:
-        return held_out_fields(self._trial.scores, self.pixels, self.groups)
-
     def validate(
         self, model: Model, loop: Loop, planes: Scene, *, choose_priors: bool
     ) -> tuple[Model, pd.DataFrame]:
@@ -133,17 +127,14 @@ class Trainer:
         The context parameters come from a few iterations on the scene's windows, which is near enough. If the
         `loop` would adapt the emissions and held-out fields show no gain from that, it is told not to.
         """
+        validation = self._validation()
         if choose_priors and (decoder_of(model).learns_priors or model.emission.is_network):
-            model = with_priors(
-                model.replace(
-                    shares=self._validation.class_shares(bool(self.season) and model.emission.is_network)
-                ),
-                planes,
-            )
+            shares = validation.class_shares(bool(self.season) and model.emission.is_network)
+            model = with_priors(model.replace(shares=shares), planes)
         with on_the_client():
             model = loop.sketch(model, planes.windows.passes(model))
-        model, confusion = self._validation.tuned(model)
-        if loop.adapt and (adapted := self._validation.adapted(model, loop)):
+        model, confusion = validation.tuned(model)
+        if loop.adapt and (adapted := validation.adapted(model, loop)):
             model, confusion = adapted
         elif loop.adapt:
             log.info("Held-out fields show no gain from --adapt, so the classes stay as trained.")
@@ -152,8 +143,9 @@ class Trainer:
 
     def scene_fields(self) -> HeldOutFields:
         """Return the held-out fields on the scene itself, whose ids are the pool's patches."""
-        here = np.isin(self.held_out_fields.ids, self.pixels.fields[self.pixels.scenes == 0])
-        return HeldOutFields(*(part[here] for part in self.held_out_fields))
+        fields = held_out_fields(self._trial.scores, self.pixels, self.groups)
+        here = np.isin(fields.ids, self.pixels.fields[self.pixels.scenes == 0])
+        return HeldOutFields(*(part[here] for part in fields))
 
     def radius(self) -> float:
         """Return the distance within which nearly all pixels of a class lie, in fields seen or held out."""
@@ -161,7 +153,7 @@ class Trainer:
         def distances(fit: Fit, rows: np.ndarray) -> np.ndarray:
             return nearest(fit.emission, Spectra.from_rows(self.planes_of(fit.features, rows)))
 
-        final, fits, *_ = self._trial
+        final, fits, _ = self._trial
         rows, folds = self.pixels.values[:: (step := len(self.folds) // 6000 + 1)], self.folds[::step]
         radius = seen = MARGIN * known_radius(distances(final, rows))
         if held_out := [distances(fit, rows[folds == fold]) for fold, fit in fits.items() if fold in folds]:
@@ -182,14 +174,15 @@ class Trainer:
         return (self.counts.clip(1) / np.bincount(self.pixels.classes))[self.pixels.classes]
 
     @cached_property
-    def _held(self) -> list[int]:
-        return np.unique(self.folds[self.folds >= 0]).tolist()
+    def _left_out(self) -> np.ndarray:
+        """The fold that each fit goes without. No pixel is in the first, which gives the final fit."""
+        return np.union1d(-2, self.folds[self.folds >= 0])
 
     @cached_property
     def _draws(self) -> Draws:
         """Draw pixels for the networks. Large fields, classes and sources count for less than their size."""
         (values, classes, _, scenes, *_), rng = self.pixels, np.random.default_rng(self.seed)
-        weights = self.areas * np.bincount(self.groups, self.areas)[self.groups] ** (SIZE_POWER - 1)
+        weights = field_weights(self.groups, self.areas)
         firsts = np.unique(self.groups, return_index=True)[1]
         for kinds in classes * (scenes.max() + 1) + scenes, classes:
             fields = np.bincount(kinds[firsts])
@@ -205,7 +198,7 @@ class Trainer:
         has[scenes, classes] = True
         rivals = has[scenes[at]] | ~(has.T @ has)[classes[at]]
         return Draws(
-            values[at], spoiled, classes[at], rivals, self.folds[at] != np.c_[[-2, *self._held]], fields
+            values[at], spoiled, classes[at], rivals, self.folds[at] != self._left_out[:, None], fields
         )
 
     def _fit(self, fold: int, project: Project | None, network: Network | None) -> Fit:
@@ -235,8 +228,12 @@ class Trainer:
 
     @cached_property
     def _trial(self) -> Trial:
-        pixels, tested, robust = self.pixels, self.folds >= 0, density_class(self.emission).robust
-        networks: list[Any] = [(None, None)] * (len(self._held) + 1)
+        pixels, tested, robust = (
+            self.pixels,
+            np.flatnonzero(self.folds >= 0),
+            density_class(self.emission).robust,
+        )
+        networks: list[Any] = [(None, None)] * len(self._left_out)
         if self.season or robust:
             inputs = (
                 self.season.filler.features
@@ -244,30 +241,32 @@ class Trainer:
                 else Bands.plain([*map(str, range(pixels.values.shape[1]))])
             )
             networks = train_networks(self._draws, inputs, np.random.default_rng(self.seed))
-        final, *fits = (
-            self._fit(fold, *found) for fold, found in zip([-2, *self._held], networks, strict=True)
-        )
-        shares = NETWORK_SHARES[pixels.values.shape[1] > MANY_BANDS] if robust and not self.season else (1.0,)
-        ends = np.full((min(len(shares), 2), len(self.legend), len(tested)), np.nan, np.float32)
-        for fold, (features, emission) in zip(self._held, fits, strict=True):
-            held = np.flatnonzero(self.folds == fold)
-            roughness = None if self.roughness is None else self.roughness[held]
-            spectra = Spectra.from_rows(self.planes_of(features, pixels.values[held]), roughness)
-            for scores, share in zip(ends, (1.0, 0.0), strict=False):
-                scores[:, held] = np.hstack(list(emission.blended(share).scores(spectra)))[:, : len(held)]
-        share = shares[0]
-        if fits and shares[1:]:
+        fits = {fold: self._fit(fold, *found) for fold, found in zip(self._left_out, networks, strict=True)}
+        final = fits.pop(self._left_out[0])
+        if self.season or not robust:
+            return Trial(final, fits, self._scores(fits, 1.0))
+        shares = NETWORK_SHARES[pixels.values.shape[1] > FEW_FEATURES]
+        share, logits, densities = shares[0], self._scores(fits, 1.0), self._scores(fits, 0.0)
+        if fits:
             few, weights, _ = few_of(self.groups[tested])
-            few = np.flatnonzero(tested)[few]
+            few = tested[few]
             bias = np.log(np.bincount(pixels.classes[few], weights, len(self.legend)) + 1e-9)[:, None]
-            blends = (share * ends[0][:, few] + (1 - share) * ends[1][:, few] for share in shares)
+            blends = (share * logits[:, few] + (1 - share) * densities[:, few] for share in shares)
             losses = [log_losses(scores, pixels.classes[few], weights, bias)[1] for scores in blends]
             share = shares[choose(np.array(losses), self.groups[few])]
-        final, *fits = (Fit(features, emission.blended(share)) for features, emission in (final, *fits))
-        scores = share * ends[0] + (1 - share) * ends[-1]
-        return Trial(final, dict(zip(self._held, fits, strict=True)), scores)
+        fits = {fold: fit.blended(share) for fold, fit in fits.items()}
+        return Trial(final.blended(share), fits, share * logits + (1 - share) * densities)
 
-    @cached_property
+    def _scores(self, fits: dict[int, Fit], share: float) -> np.ndarray:
+        """Score each pixel by the fit that has not seen it, with this share for its network."""
+        scores = np.full((len(self.legend), len(self.folds)), np.nan, np.float32)
+        for fold, (features, emission) in fits.items():
+            held = self.folds == fold
+            rows = self.planes_of(features, self.pixels.values[held])
+            roughness = None if self.roughness is None else self.roughness[held]
+            scores[:, held] = emission.blended(share).row_scores(rows, roughness)
+        return scores
+
     def _validation(self) -> Validation:
         folds = []
         for number, (features, emission) in self._trial.fits.items():
@@ -276,7 +275,10 @@ class Trainer:
                 projector = Projector(self.season.filler, features.step(Project))
                 windows, storage = windows.through(projector, projector.storage.nodata), projector.storage
             folds.append(Fold(self.folds == number, features, emission, windows, storage))
-        return Validation(folds, self.pixels, self.groups, self.areas, self._trial.scores)
+        places = self.windows.locate(self.pixels.rows, self.pixels.cols)
+        return Validation(
+            folds, self.pixels, self.groups, self.areas, self._trial.scores, self.folds >= 0, places
+        )
 
 
 def read_trainer(
@@ -302,7 +304,7 @@ def read_trainer(
     if pool.sources:
         values_at: ValuesAt = partial(of_tile, steps, scene.storage)
         if isinstance(steps, GapFill):
-            values_at = partial(of_pixels, scene.storage.physical)
+            values_at = partial(of_pixels, scene.storage)
         local, richest = read_labelled(scene.source, labelled, classes, values_at, seed)
         sets, windows = [local, *sets], windows if windows.is_scene else richest
     pixels, season, roughness = TrainingSet(*map(np.concatenate, zip(*sets, strict=True))), None, None
@@ -358,10 +360,9 @@ def check_classes(pixels: TrainingSet, pool: Pool) -> None:
         )
 
 
-def of_pixels(function: Callable[..., Any], stored: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> Any:
-    return function(stored.reshape(len(stored), -1).take(rows * stored.shape[2] + cols, 1)).T.astype(
-        np.float32, copy=False
-    )
+def of_pixels(storage: Storage, stored: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    """Return the physical values (pixel, band) at some places."""
+    return storage.physical(stored[:, rows, cols]).T.astype(np.float32)
 
 
 def of_tile(steps: Any, storage: Storage, stored: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> Any:
@@ -390,9 +391,9 @@ def _brought(samples: Samples, scene: Scene, steps: Features | GapFill) -> Train
 
 def extract_samples(scene: Scene, pool: Pool, token: str) -> Samples:
     """Read the physical values of the pixels that training would use. `token` identifies the scene."""
-    values_at = partial(of_pixels, scene.storage.physical)
+    values_at = partial(of_pixels, scene.storage)
     pixels, _ = read_labelled(scene.source, pool.labelled, len(pool.legend), values_at, scene.seed)
     check_classes(pixels, pool)
     fields = pool.ground[pixels.fields] * len(pool.legend) + pixels.classes  # those that overlap are one
-    pixels = pixels._replace(fields=np.unique(fields, return_inverse=True)[1])
+    pixels = pixels._replace(fields=ranks(fields))
     return Samples(pixels, scene.bands, pool.legend, token, scene.grid)

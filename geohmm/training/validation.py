@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from dask.task_spec import Task, TaskRef
 
 from geohmm.compute.runner import Graph, on_the_client, run
@@ -14,10 +15,10 @@ from geohmm.kernels import planes
 from geohmm.kernels.planes import RING
 from geohmm.methods.decoder import Tile, decoder_of
 from geohmm.model.bands import Storage
-from geohmm.model.calibration import ClassShares, fit_calibration, softmax, usual_calibration
-from geohmm.model.emissions.variance import SIZE_POWER
+from geohmm.model.calibration import USUAL_PIXEL_WEIGHT, ClassShares, fit_calibration, softmax
+from geohmm.model.emissions.variance import field_weights
 from geohmm.model.features.features import Features
-from geohmm.model.features.filters import neighbour_steps
+from geohmm.model.features.filters import neighbour_noise
 from geohmm.model.model import Model
 from geohmm.model.spectra import Spectra
 from geohmm.training.held_out import choose, few_of
@@ -45,8 +46,7 @@ class Fold:
     def noise(self) -> np.ndarray:
         """The mean squared difference of neighbours in each of a season's planes."""
         values = self.windows.values.swapaxes(0, 1) * self.storage.scale.astype(np.float32)[:, None]
-        steps, squares = neighbour_steps(values, 1, len(values), 1, values.shape[2], every=8)
-        return squares / steps.clip(1)
+        return neighbour_noise(values, every=8)
 
 
 @dataclass(frozen=True)
@@ -56,21 +56,20 @@ class Validation:
     groups: np.ndarray
     areas: np.ndarray  # the labelled pixels that each of `pixels` stands for
     scores: np.ndarray  # (class, pixel), held out
+    tested: np.ndarray  # the pixels that some fold holds out
+    places: tuple[np.ndarray, np.ndarray]  # their rows and columns in the windows, or -1
 
     def tuned(self, model: Model) -> tuple[Model, np.ndarray]:
         """Return the model with its strength and temperature, and held-out pixels (true, mapped)."""
-        if not self.folds:
-            return _uncalibrated(model), np.zeros((len(model.legend),) * 2, int)
         return self._judged(*self._smoothed(model))
 
     def class_shares(self, is_network: bool) -> ClassShares:
         """Return the labels' shares, with the temperature at which held-out fields favour them as priors."""
-        (classes, tested), groups = (self.pixels.classes, np.isfinite(self.scores[0])), self.groups
-        weights = self.areas * np.bincount(groups, self.areas)[groups] ** (SIZE_POWER - 1)
+        classes, groups, weights = self.pixels.classes, self.groups, field_weights(self.groups, self.areas)
         counts = np.bincount(classes, weights) / weights.sum() * (groups.max() + 1) + PRIOR_FIELDS
         labelled, tried = counts / counts.sum(), PRIOR_TEMPERATURES[is_network]
         mapped = [np.argmax(self._local_scores + heat * np.log(labelled)[:, None], 0) for heat in tried]
-        return ClassShares(labelled, tried[choose((mapped != classes) * weights * tested, groups)])
+        return ClassShares(labelled, tried[choose((mapped != classes) * weights * self.tested, groups)])
 
     def adapted(self, model: Model, loop: Loop) -> tuple[Model, np.ndarray] | None:
         """Return what `tuned` does, if held-out fields favour adaptation by `loop`."""
@@ -83,17 +82,17 @@ class Validation:
                 emission = trial.converge(_as_in(fold, model), fold.windows.passes(model), "windows").emission
             folds.append(replace(fold, emission=emission))
         both = np.vstack([self._posteriors([model], trial) for trial in (self.folds, folds)])
-        return self._judged(model, both[1]) if choose(self._errors(both), self.groups[self._tested]) else None
+        return self._judged(model, both[1]) if choose(self._errors(both), self.groups[self.tested]) else None
 
     def _errors(self, posteriors: np.ndarray) -> np.ndarray:
         """Mark the wrong pixels (model, tested pixel) among those that were decoded with their neighbours."""
-        return 1.0 * (posteriors.argmax(1) != self.pixels.classes[self._tested]) * self._shown[self._tested]
+        return 1.0 * (posteriors.argmax(1) != self.pixels.classes[self.tested]) * self._shown[self.tested]
 
     def _smoothed(self, model: Model) -> tuple[Model, np.ndarray]:
         """Return the model with its strength, and its posteriors. Strengths are tried a step at a time."""
         decoder, posteriors, best = decoder_of(model), dict[float, np.ndarray](), 1.0
         weaker = decoder.weaker * (len(np.unique(self.groups[self._shown])) >= MANY_GROUPS)
-        steps, shown = [*weaker[::-1], *decoder.strengths], self._shown[self._tested]
+        steps, shown = [*weaker[::-1], *decoder.strengths], self._shown[self.tested]
         while trying := [
             one for one in steps if abs(steps.index(one) - steps.index(best)) < 2 and one not in posteriors
         ]:
@@ -102,103 +101,68 @@ class Validation:
             tried = [strength for strength in (*decoder.strengths, *weaker) if strength in posteriors]
             costs = SMALL_PLOTS * np.outer([min(steps.index(one), len(weaker)) for one in tried], shown)
             errors = self._errors(np.array([posteriors[strength] for strength in tried]))
-            best = tried[choose(errors + costs, self.groups[self._tested])]
+            best = tried[choose(errors + costs, self.groups[self.tested])]
         return model.replace(strength=best), posteriors[best]
 
     def _judged(self, model: Model, posterior: np.ndarray) -> tuple[Model, np.ndarray]:
-        truth, classes = self.pixels.classes[self._tested], len(model.legend)
-        confusion = np.bincount(truth * classes + posterior.argmax(0), minlength=classes**2)
-        decoder, tested = decoder_of(model), np.flatnonzero(self._tested)
-        used = np.flatnonzero(self._shown[tested] | (not decoder.parameters))
-        if not len(used):
-            return _uncalibrated(model), confusion.reshape(classes, classes)
-        few, _, fields = few_of(self.groups[tested[used]])
-        pixels = tested[used[few]]
-        scores = self.scores[:, pixels] + decoder.log_priors[:, None] if decoder.parameters else None
-        fields *= (
-            self.areas[tested].sum() / self.areas.sum()
-        )  # they say nothing of classes that were not tested
-        # Classes count between their labelled areas and equally, as they may in the map.
-        weights = np.sqrt(self.areas[pixels])
-        temperature, pixel_weight = fit_calibration(
-            posterior[:, used[few]],
-            scores,
-            self.pixels.classes[pixels],
-            weights,
-            fields,
-            _usual_temperature(model),
-        )
-        return model.replace(temperature=temperature, own_weight=pixel_weight), confusion.reshape(
-            classes, classes
-        )
-
-    @cached_property
-    def _tested(self) -> np.ndarray:
-        return np.any([fold.held for fold in self.folds], 0)
-
-    @cached_property
-    def _places(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.folds[0].windows.locate(self.pixels.rows, self.pixels.cols)
+        """Return the calibrated model, and the held-out pixels (true, mapped)."""
+        decoder, tested = decoder_of(model), np.flatnonzero(self.tested)
+        confusion = np.zeros((decoder.classes, decoder.classes), int)
+        np.add.at(confusion, (self.pixels.classes[tested], posterior.argmax(0)), 1)
+        # bp counts each pixel's evidence along four chains.
+        usual = (7 if model.decoding.method == "bp" else 2) * (1 + model.emission.is_network)
+        weight = USUAL_PIXEL_WEIGHT * bool(decoder.parameters)
+        temperature = usual + weight
+        if len(used := np.flatnonzero(self._shown[tested] | (not decoder.parameters))):
+            few, _, fields = few_of(self.groups[tested[used]])
+            pixels = tested[used[few]]
+            scores = self.scores[:, pixels] + decoder.log_priors[:, None] if decoder.parameters else None
+            fields *= self.areas[tested].sum() / self.areas.sum()  # they say nothing of untested classes
+            # Classes count between their labelled areas and equally, as they may in the map.
+            truth, weights = self.pixels.classes[pixels], np.sqrt(self.areas[pixels])
+            temperature, weight = fit_calibration(
+                posterior[:, used[few]], scores, truth, weights, fields, usual
+            )
+        return model.replace(temperature=temperature, own_weight=weight), confusion
 
     @cached_property
     def _shown(self) -> np.ndarray:
         """The held-out pixels that lie in the windows."""
-        if not self.folds:
-            return np.zeros(len(self.groups), bool)
-        return self._tested & (self._places[0] >= 0) & (self.pixels.scenes == 0)
+        return self.tested & (self.places[0] >= 0) & (self.pixels.scenes == 0)
 
     @cached_property
     def _local_scores(self) -> np.ndarray:
         """Scores averaged over the near pixels of a field."""
-        pixels = self.pixels
-        across = pixels.cols.max() // NEAR + 1
-        squares = np.unique(pixels.rows // NEAR * across + pixels.cols // NEAR, return_inverse=True)[1]
-        _, near, sizes = np.unique(
-            self.groups * len(squares) + squares, return_inverse=True, return_counts=True
-        )
-        return np.array([(np.bincount(near, scores) / sizes)[near] for scores in self.scores], np.float32)
+        near = [self.groups, self.pixels.rows // NEAR, self.pixels.cols // NEAR]
+        return pd.DataFrame(self.scores.T).groupby(near).transform("mean").to_numpy().T
 
     def _posteriors(self, models: list[Model], folds: list[Fold]) -> np.ndarray:
         """(model, class, tested pixel), each from the fold that holds the pixel out."""
-        classes, (rows, cols) = len(models[0].legend), self._places
+        classes, (rows, cols) = len(models[0].legend), self.places
         posteriors = np.zeros((len(models), classes, len(rows)), np.float32)
-        if (unseen := self._tested & ~self._shown).any():
+        if (unseen := self.tested & ~self._shown).any():
             for posterior, decoder in zip(posteriors, map(decoder_of, models), strict=True):
                 scores = self._local_scores if decoder.parameters else self.scores
                 posterior[:, unseen] = softmax(scores[:, unseen] + decoder.log_priors[:, None])
         graph: Graph = {}
-        members: list[np.ndarray] = []
+        tasks, members = [], []
         for fold in folds:
             variants = [_as_in(fold, model) for model in models]
             for cell in fold.windows.cells(classes):
                 if len(held := np.flatnonzero(cell.holds(rows, cols) & fold.held & self._shown)):
-                    tile, key = ("spectra", id(fold.features), *cell), ("test", len(members))
-                    stored, places = (
-                        fold.windows.values[:, *cell.slices],
-                        (rows[held] - cell.top, cols[held] - cell.left),
-                    )
+                    tile = "spectra", id(fold.features), *cell
+                    stored = fold.windows.values[:, *cell.slices]
+                    places = rows[held] - cell.top + RING, cols[held] - cell.left + RING
                     graph[tile] = Task(tile, fold.features.spectra, stored, fold.storage)
-                    graph[key] = Task(key, _decoded, variants, TaskRef(tile), places)
+                    tasks.append(Task(None, _decoded, variants, TaskRef(tile), *places))
                     members.append(held)
 
         def keep(number: int, found: np.ndarray) -> None:
             posteriors[:, :, members[number]] = found
 
         with on_the_client():
-            run(graph, [TaskRef(("test", number)) for number in range(len(members))], keep)
-        return posteriors[:, :, self._tested]
-
-
-def _usual_temperature(model: Model) -> float:
-    """bp counts each pixel's evidence along four chains."""
-    return (7 if model.decoding.method == "bp" else 2) * (1 + model.emission.is_network)
-
-
-def _uncalibrated(model: Model) -> Model:
-    """Without held-out pixels, the calibration that such a method usually needs."""
-    context = bool(decoder_of(model).parameters)
-    temperature, pixel_weight = usual_calibration(_usual_temperature(model), context=context)
-    return model.replace(temperature=temperature, own_weight=pixel_weight)
+            run(graph, tasks, keep)
+        return posteriors[:, :, self.tested]
 
 
 def _as_in(fold: Fold, model: Model) -> Model:
@@ -210,13 +174,13 @@ def _as_in(fold: Fold, model: Model) -> Model:
     return model.replace(features=fold.features, emission=fold.emission, context=context)
 
 
-def _decoded(models: list[Model], spectra: Spectra, places: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    """Posteriors (model, class, pixel) at the rows and columns `places`. The models share their emission."""
+def _decoded(models: list[Model], spectra: Spectra, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    """Posteriors (model, class, pixel) at some places in a tile. The models share their emission."""
     tile = Tile(spectra, (-RING, -RING), Window.of(spectra.present.shape).grown(-RING)[:])
     scores, found = models[0].emission.scores(spectra), []
     for decoder in map(decoder_of, models):
         labels, _, posterior = decoder.decode(tile, planes.copy(scores), None, range(decoder.sweeps_per_pass))
         if posterior is None:
             posterior = decoder.posterior(tile, planes.copy(scores), labels)
-        found.append(posterior[places[0] + RING, :, places[1] + RING].T)
+        found.append(posterior[rows, :, cols].T)
     return np.array(found)

@@ -91,8 +91,7 @@ def share_past(distances: np.ndarray, limit: float) -> float:
 
 def unknown_share(density: Density, radius: float, windows: Spectra) -> float:
     """Return the share of the pixels that resembles no class."""
-    unknown = Mahalanobis(*density.moments()).unknown(windows, radius)
-    return float(np.nansum(unknown) / max(np.isfinite(unknown).sum(), 1))
+    return share_past(Mahalanobis(*density.moments()).unknown(windows, radius), 0)
 
 
 def report_unknown(share: float) -> None:

@@ -73,15 +73,11 @@ def with_priors(model: Model, planes: Scene, doubt: float = 1, *, steady: bool =
     if not model.shares:
         return model
     # Decoders pool their evidence, and so do these means.
-    scores = np.hstack(
-        list(window_means(model.emission.scores(planes.spectra(model.features)), 1)[::3, :, ::3])
-    )
-    scores = scores[:, np.isfinite(scores[0])].astype(float)
-    if steady:
-        return model.replace(priors=model.shares.steady_priors(scores))
-    return model.replace(
-        priors=replace(model.shares, temperature=model.shares.temperature * doubt).priors(scores)
-    )
+    scores = window_means(model.emission.scores(planes.spectra(model.features)), 1)
+    scores = np.hstack([*scores[::3, :, ::3]], dtype=float)
+    shares = replace(model.shares, temperature=model.shares.temperature * doubt)
+    estimate = model.shares.steady_priors if steady else shares.priors
+    return model.replace(priors=estimate(scores[:, np.isfinite(scores[0])]))
 
 
 def _check_probabilities(model: Model, scene: Scene) -> None:
@@ -137,13 +133,11 @@ def _in_step(model: Model, projector: Projector, stored: np.ndarray, same_mix: f
     from the labels' counts too, `same_mix` times.
     """
     assert model.shares
-    doubts = []
+    shares, doubts = model.shares.labelled, []
     for delay in DELAYS:
         rows = projector.filler.shifted(-delay)(stored).T
-        planes = projector.project.apply(rows := rows[np.isfinite(rows[:, 0])])
-        scores = np.hstack(list(model.emission.scores(Spectra.from_rows(planes))))[:, : len(rows)]
-        chances = softmax(scores / model.shares.temperature + np.log(model.shares.labelled)[:, None])
-        shares = model.shares.labelled
+        scores = model.emission.row_scores(projector.project.apply(rows[np.isfinite(rows[:, 0])]))
+        chances = softmax(scores / model.shares.temperature + np.log(shares)[:, None])
         divergence = shares @ np.log(shares / chances.mean(1))
         doubts.append(same_mix * divergence - np.mean(np.sum(chances * np.log(chances), 0)))
     if delay := DELAYS[np.argmin(doubts)]:

@@ -73,7 +73,7 @@ def onto_scene(values: np.ndarray, bands: Bands, scene: Scene, source: str) -> n
         ]
         values[clouds & (np.isfinite(values) & ~clouds).any(0)] = np.nan
     elif wanted.is_dated != bands.is_dated and len(wanted.images()) > 1:
-        raise GeohmmError(f"only one of {source} and the scene has dates; give both theirs with --dates")
+        raise GeohmmError(f"only one of {source} and the scene has dates; both extract and map with --dates")
     else:
         values = values[[offered.index(name) for name in needed]]
     known = _quantiles(scene.sample, [0.02, 0.25, 0.5, 0.75, 0.98])

@@ -23,7 +23,8 @@ def test_the_kernel_agrees_with_numpy(temperature):
     expected[expected < 1e-20] = 0
     labels, out = rng.integers(0, 5, (9, 64), np.uint8), planes.empty(9, 6, 64)
     labels[3, 10:40] = NODATA
-    certainties(planes.copy(expected.transpose(1, 0, 2)), 1 / temperature, labels, out)
+    posterior, scores = planes.copy(expected.transpose(1, 0, 2)), planes.copy(rng.normal(size=(9, 5, 64)))
+    certainties(posterior, scores, np.zeros(5, np.float32), 0.0, 1 / temperature, labels, out)
     powers = expected.astype(float) ** (1 / temperature)
     expected = np.where(labels == NODATA, np.nan, powers / powers.sum(0))
     np.testing.assert_allclose(out[:, 1:].transpose(1, 0, 2), expected, rtol=2e-5, atol=1e-30)

@@ -6,7 +6,6 @@ from scipy import ndimage, stats
 from scipy.special import logsumexp
 
 import geohmm
-from geohmm.kernels.planes import from_rows
 from geohmm.model.emissions.emission import density_class
 from geohmm.model.emissions.mixture import Mixture
 from geohmm.model.emissions.normal import fit_normals
@@ -89,7 +88,7 @@ def test_a_normal_is_recovered_when_no_pixel_has_every_band():
     covariance = np.array([[1, 0.6, 0.3], [0.6, 1, -0.2], [0.3, -0.2, 1]])
     rows = rng.multivariate_normal([1, 2, -1], covariance, 30_000)
     rows[np.arange(len(rows)), rng.integers(3, size=len(rows))] = np.nan
-    normal = fit_normals(Spectra.from_rows(rows), from_rows(np.ones((len(rows), 1)), 0))
+    normal = fit_normals(rows, np.ones((len(rows), 1)))
     np.testing.assert_allclose(normal.means[0], [1, 2, -1], atol=0.03)
     np.testing.assert_allclose(normal.covariances[0], covariance, atol=0.04)
 

@@ -12,8 +12,9 @@ import geohmm
 from geohmm.engine.sample import WindowSample
 from geohmm.io.reader import Pixels
 from geohmm.io.source import Source
-from geohmm.kernels.planes import from_rows
-from geohmm.model.calibration import ClassShares, fit_calibration, with_pixel_evidence
+from geohmm.kernels.planes import empty, from_rows
+from geohmm.kernels.posteriors import certainties
+from geohmm.model.calibration import ClassShares, fit_calibration
 from geohmm.model.emissions.network import Network
 from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 from geohmm.training.groups import groups_of, variogram_range
@@ -165,10 +166,12 @@ def test_the_table_and_confidence_tell_the_truth_about_unseen_fields():
 def test_own_evidence_matches_its_formula():
     rng = np.random.default_rng(0)
     logs, scores, priors = 8 * rng.normal(size=(50, 4)), rng.normal(size=(50, 4)), np.array([1.0, 2, 3, 4])
-    found = to_rows(with_pixel_evidence(from_rows(softmax(logs, 1), 0), from_rows(scores), priors, 8, 12), 50)
+    posterior, bias, out = from_rows(softmax(logs, 1), 0), np.log(priors).astype(np.float32), empty(1, 5, 64)
+    certainties(posterior, from_rows(scores), bias, 8.0, 1 / 12, np.zeros((1, 64), np.uint8), out)
+    found = to_rows(out, 50)[:, 1:]
     gaps, own = logs.max(1, keepdims=True) - logs, scores + np.log(priors)
     own = np.take_along_axis(own, logs.argmax(1)[:, None], 1) - own
-    np.testing.assert_allclose(found, np.exp(-np.maximum(gaps + 8 * own, gaps / 100) / 12), rtol=1e-3)
+    np.testing.assert_allclose(found, softmax(-np.maximum(gaps + 8 * own, gaps / 100) / 12, 1), rtol=1e-3)
 
 
 def test_many_fields_give_the_true_temperature_and_few_the_usual_one():

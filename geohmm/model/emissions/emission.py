@@ -36,9 +36,7 @@ class TrainingData(NamedTuple):
 class Emission(Struct, dict=True, tag_field="kind", forbid_unknown_fields=True):
     """Scores a pixel under each class."""
 
-    describes_classes: ClassVar[bool] = (
-        False  # it has a density for each, and not another classifier's scores
-    )
+    describes_classes: ClassVar[bool] = False  # by densities, and not by another classifier's scores
 
     @property
     def density(self) -> "Density":
@@ -54,6 +52,10 @@ class Emission(Struct, dict=True, tag_field="kind", forbid_unknown_fields=True):
     def scores(self, spectra: Spectra) -> np.ndarray:
         """Return log-likelihood planes (y, class, x); NaN where a pixel has no data."""
         raise NotImplementedError
+
+    def row_scores(self, rows: np.ndarray, roughness: np.ndarray | None = None) -> np.ndarray:
+        """Return log-likelihoods (class, pixel) for a table (pixel, plane)."""
+        return np.hstack([*self.scores(Spectra.from_rows(rows, roughness))])[:, : len(rows)]
 
     def is_valid(self, classes: int, bands: int) -> bool:
         """Return whether parameters read from a file are sound."""
@@ -87,9 +89,7 @@ class Density(Emission):
     @classmethod
     def train(cls, name: str, data: TrainingData) -> Self:
         """Fit emission `name` to labelled pixels."""
-        return cls.fit(
-            name, data.rows, np.eye(data.classes.max() + 1, dtype=np.float32)[data.classes], data.units
-        )
+        return cls.fit(name, data.rows, one_hot(data.classes), data.units)
 
     def blended(self, share: float) -> Self:
         """Return the emission with this share for its network, if it has one.
@@ -132,6 +132,11 @@ class Density(Emission):
         return scores
 
 
+def one_hot(labels: np.ndarray, classes: int = 0) -> np.ndarray:
+    """Return weights (pixel, class) for labels from 0. Without `classes`, the highest label is the last."""
+    return np.eye(classes or labels.max() + 1, dtype=np.float32)[labels]
+
+
 def room_for_scores(values: np.ndarray, classes: int) -> np.ndarray:
     return planes.empty(len(values), classes, values.shape[2])
 
@@ -152,7 +157,8 @@ ONLY_SMOOTHS = (
 def add_up_evenly(sample: np.ndarray) -> bool:
     """Return whether pixels (band, pixel) have about one sum, as probabilities do and images do not."""
     sums = np.nansum(sample, 0)
-    return not sums.any() or bool(sums[sums != 0].std() <= UNEVEN_SUMS * sums[sums != 0].mean())
+    sums = sums[sums != 0]
+    return bool(not len(sums) or sums.std() <= UNEVEN_SUMS * sums.mean())
 
 
 class Probabilities(Emission, tag="probabilities"):

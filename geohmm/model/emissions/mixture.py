@@ -1,18 +1,17 @@
 """The default emission: a weighted sum of heavy-tailed log densities, a network and texture."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from msgspec import Struct
 from msgspec.structs import replace
 
 from geohmm.compute.store import Totals
-from geohmm.kernels import planes
 from geohmm.kernels.emissions import add_regressions
-from geohmm.kernels.posteriors import exponentiate
-from geohmm.model.emissions.emission import Sampler, TrainingData, room_for_scores
+from geohmm.model.emissions.emission import Sampler, TrainingData, one_hot, room_for_scores
 from geohmm.model.emissions.network import Network
-from geohmm.model.emissions.normal import Normal, fit_normals, invertible, pooled
+from geohmm.model.emissions.normal import Normal, fit_normals
 from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.spectra import Spectra
@@ -27,10 +26,9 @@ def tells_classes_apart(roughness: np.ndarray, classes: np.ndarray) -> bool:
     """Return whether training pixels show classes that differ in roughness, which is NaN where it
     is unknown.
     """
-    known = np.isfinite(roughness)
-    counts = np.bincount(classes, known)
-    means = (np.bincount(classes, np.where(known, roughness, 0)) / counts.clip(1))[counts >= FEWEST_PIXELS]
-    return bool(counts.min() > 0 and 2 * len(means) > len(counts) and np.ptp(means) > SLIGHT)
+    by_class = pd.Series(roughness).groupby(classes)
+    means = by_class.mean()[by_class.count() >= FEWEST_PIXELS]
+    return bool(by_class.count().all() and 2 * len(means) > by_class.ngroups and np.ptp(means) > SLIGHT)
 
 
 class Texture(Struct, forbid_unknown_fields=True):
@@ -72,7 +70,7 @@ TAILS = 12.0
 class Mixture(Normal, tag="mixture"):
     """`means` and `covariances` are those of the sub-classes, in the order of their classes.
 
-    Training gives a class one. Models of formats 1 and 2 have up to seven.
+    Training gives a class one. Models of formats 1 and 2 have up to seven, which adapting merges.
     """
 
     sizes: tuple[int, ...]  # the number of sub-classes in each class
@@ -83,31 +81,22 @@ class Mixture(Normal, tag="mixture"):
     robust = True
 
     @classmethod
+    def of(cls, means: np.ndarray, covariances: np.ndarray, **parts: Any) -> Self:
+        """Give each class one density. The `parts` are a network and a texture."""
+        return cls(means, covariances, (1,) * len(means), np.ones(len(means)), TAILS, **parts)
+
+    @classmethod
     def fit(cls, name: str, rows: np.ndarray, weights: np.ndarray, units: Standardise) -> Self:
-        """One density a cluster."""
-        normal = fit_normals(Spectra.from_rows(rows), planes.from_rows(weights, 0))
-        classes = len(normal.means)
-        return cls(normal.means, normal.covariances, (1,) * classes, np.ones(classes), TAILS)
+        return cls.of(*fit_normals(rows, weights).moments())
 
     @classmethod
     def train(cls, name: str, data: TrainingData) -> Self:
         """Give each class the density of a new field."""
         sample, texture = _completed(data.sample), None
         if data.texture:
-            sample, texture = (
-                sample._replace(rows=sample.rows[:, :-1]),
-                Texture.of(VarianceComponents.of(sample)),
-            )
-        components, classes = VarianceComponents.of(sample), sample.classes.max() + 1
-        return cls(
-            components.means,
-            components.new_field,
-            (1,) * classes,
-            np.ones(classes),
-            TAILS,
-            data.network,
-            texture,
-        )
+            texture = Texture.of(VarianceComponents.of(sample))
+            sample = sample._replace(rows=sample.rows[:, :-1])
+        return cls.of(*VarianceComponents.of(sample), network=data.network, texture=texture)
 
     def blended(self, share: float) -> Self:
         return replace(self, network=replace(self.network, share=share) if self.network and share else None)
@@ -140,28 +129,13 @@ class Mixture(Normal, tag="mixture"):
     def statistics(
         self, spectra: Spectra, weights: np.ndarray, sampler: Sampler | None = None
     ) -> dict[str, np.ndarray]:
-        if max(self.sizes) > 1:
-            owners = self._owners
-            parts = Normal(self.means, self.covariances).scores(spectra)
-            weights = np.concatenate(
-                [
-                    _shared_out(parts[:, owners == k], self.shares[owners == k]) * weights[:, [k]]
-                    for k in range(len(self.sizes))
-                ],
-                axis=1,
-            ).copy(order="C")
-        return super().statistics(spectra, weights)
+        return Normal(*self.moments()).statistics(spectra, weights)
 
     def refit(self, totals: Totals) -> Self:
-        counts, means, covariances = self.estimates(totals)
-        # An inverse-Wishart prior at the pooled covariance, worth more pixels the more entries that has.
-        bands, target = means.shape[1], pooled(counts, covariances)
-        trust = (counts / (counts + (bands + 1) * max(bands / 6, 1)))[:, None, None]
-        shares = (counts + 1) / np.bincount(self._owners, counts + 1)[self._owners]
-        covariances = invertible(target + trust * (covariances - target))
+        normal = Normal(*self.moments()).refit(totals)
         # The network cannot adapt, so the densities need a say.
-        blend = self.blended(min(self.network.share, 0.5)) if self.network else self
-        return replace(blend, means=means, covariances=covariances, shares=shares)
+        network = self.network and replace(self.network, share=min(self.network.share, 0.5))
+        return self.of(*normal.moments(), network=network, texture=self.texture)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         mixing = self.shares * (self._owners == np.arange(len(self.sizes))[:, None])
@@ -191,38 +165,18 @@ class Mixture(Normal, tag="mixture"):
         )
 
 
-def _shared_out(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Each sub-class's share of each pixel."""
-    scores = np.ascontiguousarray(scores)
-    exponentiate(scores, 1.0, np.log(shares).astype(np.float32))
-    return scores / np.maximum(scores.sum(1, keepdims=True), 1)
-
-
 def _completed(sample: FieldSample) -> FieldSample:
-    if np.isfinite(sample.rows).all():
+    """Draw the bands that a pixel lacks from its class's normal, given those that it has."""
+    if (known := np.isfinite(sample.rows, order="C")).all():
         return sample
-    members = sample.classes[:, None] == np.arange(sample.classes.max() + 1)
-    normals, rows = (
-        fit_normals(Spectra.from_rows(sample.rows), planes.from_rows(members, 0)),
-        sample.rows.copy(),
-    )
-    for k, chosen in enumerate(members.T):
-        rows[chosen] = _drawn(rows[chosen], normals.reordered(np.array([k])))
+    normals, rows = fit_normals(sample.rows, one_hot(sample.classes)), sample.rows.copy()
+    patterns = known.view(f"V{known.shape[1]}").ravel()  # these sort far faster than rows do
+    for k, covariance in enumerate(normals.covariances):
+        members, rng = np.flatnonzero(sample.classes == k), np.random.default_rng(0)
+        draws = rng.multivariate_normal(normals.means[k], covariance, len(members), method="cholesky")
+        _, firsts, numbers = np.unique(patterns[members], True, True)
+        for number, seen in enumerate(known[members[firsts]]):
+            alike, drawn = members[numbers == number], draws[numbers == number]
+            slopes = np.linalg.solve(covariance[np.ix_(seen, seen)], covariance[seen])
+            rows[alike] = drawn + (rows[alike] - drawn)[:, seen] @ slopes
     return sample._replace(rows=rows)
-
-
-def _drawn(rows: np.ndarray, normal: Normal) -> np.ndarray:
-    """Rows whose missing bands are drawn from the class's normal, given the bands that they have."""
-    missing = np.isnan(rows, order="C")
-    if not missing.any():
-        return rows
-    covariance, rows = normal.covariances[0], rows.copy()
-    draws = np.random.default_rng(0).multivariate_normal(
-        normal.means[0], covariance, len(rows), method="cholesky"
-    )
-    _, firsts, numbers = np.unique(missing.view(f"V{missing.shape[1]}").ravel(), True, True)
-    for number, seen in enumerate(~missing[firsts]):
-        alike = numbers == number
-        slopes = np.linalg.solve(covariance[np.ix_(seen, seen)], covariance[seen])
-        rows[alike] = draws[alike] + (rows[alike] - draws[alike])[:, seen] @ slopes
-    return rows

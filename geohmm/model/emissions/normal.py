@@ -25,7 +25,7 @@ class Normal(Density, tag="normal"):
 
     @classmethod
     def fit(cls, name: str, rows: np.ndarray, weights: np.ndarray, units: Standardise) -> Any:
-        return fit_normals(Spectra.from_rows(rows), planes.from_rows(weights, 0))
+        return fit_normals(rows, weights)
 
     def complete_scores(self, values: np.ndarray, bands: np.ndarray) -> np.ndarray:
         classes = len(self.means)
@@ -40,7 +40,7 @@ class Normal(Density, tag="normal"):
     def _scores(
         self, values: np.ndarray, bands: np.ndarray, log_shares: np.ndarray, starts: np.ndarray, tails: float
     ) -> np.ndarray:
-        whiten, shift, log_scale = self._whitening(tuple(bands))
+        whiten, log_scale = self._whitening(tuple(bands))
         half = len(bands) / 2
         if tails:
             constant = lgamma(tails / 2 + half) - lgamma(tails / 2) - half * log(tails * pi)
@@ -48,7 +48,7 @@ class Normal(Density, tag="normal"):
             constant = -half * log(2 * pi)
         out = room_for_scores(values, len(starts) - 1)
         constants = (constant + log_scale + log_shares).astype(np.float32)
-        elliptical(values, whiten, shift, constants, starts, tails, out)
+        elliptical(values, whiten, constants, starts, tails, out)
         return out
 
     def statistics(
@@ -72,19 +72,14 @@ class Normal(Density, tag="normal"):
         uncentre[:, :-1, -1] = self.means
         return {"moments": exact(uncentre @ sums @ uncentre.mT)}
 
-    def estimates(self, totals: Totals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each normal's weight, mean and covariance, as counted."""
+    def refit(self, totals: Totals) -> Self:
         sums = totals.sum("moments")
-        counts = sums[:, -1, -1]
+        counts = sums[:, -1, -1].clip(0)
         averages = sums / np.maximum(counts, 1e-3)[:, None, None]
         means = averages[:, -1, :-1]
         covariances = averages[:, :-1, :-1] - means[:, :, None] * means[:, None]
         empty = counts < 0.01
         covariances[empty], means[empty] = self.covariances[empty], self.means[empty]
-        return counts.clip(0), means, covariances
-
-    def refit(self, totals: Totals) -> Self:
-        counts, means, covariances = self.estimates(totals)
         # A class with few pixels for its bands makes up the number from the pooled covariance.
         borrowed = np.clip(1 - counts / (3 * means.shape[1] + 3), 0, 1)[:, None, None]
         covariances += borrowed * (pooled(counts, covariances) - covariances)
@@ -101,21 +96,20 @@ class Normal(Density, tag="normal"):
         return shaped and bool(np.linalg.eigvalsh(self.covariances).min() > SMALLEST_VARIANCE / 2)
 
 
-def fit_normals(spectra: Spectra, weights: np.ndarray) -> Normal:
-    """Fit normals for `weights` planes.
+def fit_normals(rows: np.ndarray, weights: np.ndarray) -> Normal:
+    """Fit normals to pixels (pixel, band) with `weights` (pixel, class).
 
     A band that a class never shows follows the other classes' regression.
     """
-    classes, bands = weights.shape[1], spectra.values.shape[1]
+    spectra, members, bands = Spectra.from_rows(rows), planes.from_rows(weights, 0), rows.shape[1]
     normal = Normal(np.zeros((1, bands)), np.eye(bands)[None])
     if spectra.gaps:
-        everything = weights.sum(1, keepdims=True)
         for _ in range(GAP_ITERATIONS // 3):
-            normal = normal.refit(Totals(normal.statistics(spectra, everything)))
-    normal = normal.reordered(np.zeros(classes, int))
+            normal = normal.refit(Totals(normal.statistics(spectra, members.sum(1, keepdims=True))))
+    normal = normal.reordered(np.zeros(weights.shape[1], int))
     # Even complete pixels take two rounds: only the second is centred on the classes.
     for _ in range(GAP_ITERATIONS if spectra.gaps else 2):
-        normal = normal.refit(Totals(normal.statistics(spectra, weights)))
+        normal = normal.refit(Totals(normal.statistics(spectra, members)))
     return normal
 
 
@@ -143,17 +137,18 @@ def weighted_products(values: np.ndarray, weights: np.ndarray, centres: np.ndarr
     classes, bands = centres.shape
     below = np.tril_indices(bands + 1)
     lanes = planes.empty(classes, len(below[0]), WIDTH)
-    lanes[:] = 0
+    lanes.fill(0)
     add_moments(values, weights, centres.astype(np.float32), planes.empty(bands + 2, values.shape[2]), lanes)
     sums = np.empty((classes, bands + 1, bands + 1))
-    sums[:, below[0], below[1]] = sums[:, below[1], below[0]] = lanes.sum(2, np.float64)
+    sums[:, *below] = sums.mT[:, *below] = lanes.sum(2, np.float64)
     return sums
 
 
-def _whitening(
-    means: np.ndarray, covariances: np.ndarray, bands: tuple[int, ...]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _whitening(means: np.ndarray, covariances: np.ndarray, bands: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    """Return the matrices that `elliptical` takes for these bands, and the logs of their determinants."""
     whiten = np.tril(np.linalg.inv(np.linalg.cholesky(covariances[:, bands][:, :, bands])))
-    shift = -(whiten @ means[:, bands, None])[..., 0]
-    log_scale = np.log(np.diagonal(whiten, axis1=1, axis2=2)).sum(1)
-    return whiten.astype(np.float32, order="C"), shift.astype(np.float32, order="C"), log_scale
+    side = len(bands) + len(bands) % 2  # the kernel takes two rows and columns at a time
+    matrices = np.zeros((len(means), side, side + 1), np.float32)
+    matrices[:, : len(bands), : len(bands)] = whiten
+    matrices[:, : len(bands), -1:] = -whiten @ means[:, bands, None]
+    return matrices, np.log(whiten.diagonal(0, 1, 2)).sum(1)

@@ -7,10 +7,13 @@ import numpy as np
 from geohmm.model.emissions.normal import invertible, pooled
 
 SIZE_POWER = 0.75  # a large patch often holds several fields, but its pixels are far from independent
-MOST_PIXELS = 1500, 4000  # of a class, with many features and with few
-MOST_VALUES = 24_000
 GUESS = 0.2  # the share of the variance within classes that is expected to lie between fields
 SIZE_PRIOR = 1  # fields that back the guess of a covariance's size
+
+
+def field_weights(fields: np.ndarray, areas: np.ndarray) -> np.ndarray:
+    """Weigh pixels of these `areas` so that a field weighs its size to the power `SIZE_POWER`."""
+    return areas * np.bincount(fields, areas)[fields] ** (SIZE_POWER - 1)
 
 
 class FieldSample(NamedTuple):
@@ -19,28 +22,15 @@ class FieldSample(NamedTuple):
     rows: np.ndarray  # (pixel, feature)
     classes: np.ndarray
     fields: np.ndarray
-    weights: np.ndarray
+    shares: np.ndarray  # of the class's weight
 
     @classmethod
     def of(cls, rows: np.ndarray, classes: np.ndarray, fields: np.ndarray, areas: np.ndarray) -> Self:
-        """A draw of pixels, each of which stands for `areas` of the scene's; those of area 0 are left out.
-
-        A field weighs its size to the power `SIZE_POWER`.
-        """
-        sizes, generator, drawn_of = np.bincount(fields, areas)[fields], np.random.default_rng(0), []
-        most = int(np.clip(MOST_VALUES // rows.shape[1], *MOST_PIXELS))
-        for k in range(classes.max() + 1):
-            members = np.flatnonzero((classes == k) & (areas > 0))
-            keys = generator.exponential(size=len(members)) * sizes[members] ** (1 - SIZE_POWER)
-            drawn_of.append(members[keys <= np.partition(keys, last := min(most, len(members)) - 1)[last]])
-        kept = np.concatenate(drawn_of)
-        _, fields, drawn = np.unique(fields[kept], return_inverse=True, return_counts=True)
-        return cls(rows[kept], classes[kept], fields, sizes[kept] ** SIZE_POWER / drawn[fields])
-
-    @property
-    def shares(self) -> np.ndarray:
-        """Each pixel's share of its class's weight."""
-        return self.weights / np.bincount(self.classes, self.weights)[self.classes]
+        """Weigh pixels, each of which stands for `areas` of the scene's; those of area 0 are left out."""
+        kept = areas > 0
+        classes, fields = classes[kept], np.unique(fields[kept], return_inverse=True)[1]
+        weights = field_weights(fields, areas[kept])
+        return cls(rows[kept], classes, fields, weights / np.bincount(classes, weights)[classes])
 
 
 class VarianceComponents(NamedTuple):
@@ -64,8 +54,7 @@ class VarianceComponents(NamedTuple):
         says = pixels.clip(0, 100 * bands)  # classes with plenty of pixels have an equal say
         within, total = np.average(class_within, 0, says), pooled(says, class_within + class_between)
         n, m = fields[:, None, None], pixels[:, None, None]
-        scatter = (n * class_between).sum(0, keepdims=True)
-        [between] = _shrunk(scatter, (n - 1).sum(0, keepdims=True), invertible(GUESS * total), 2)
+        between = _shrunk((n * class_between).sum(0), (n - 1).sum(0), invertible(GUESS * total), 2)
 
         # What each class would show if it were like the others. The mean of a point is all its pixel's noise.
         usual_within, usual_between = within * (1 - n / m), invertible(between + within * n / m)
@@ -73,8 +62,7 @@ class VarianceComponents(NamedTuple):
         class_between = _shrunk(n * class_between, n - 1, usual_between, prior)
         class_within = (m * class_within + 2 * prior * usual_within) / (m + 2 * prior)
         # The mean of n fields is itself off by between / n.
-        new_field = invertible(class_within + class_between * (1 + 1 / n))
-        return cls(means, new_field)
+        return cls(means, invertible(class_within + class_between * (1 + 1 / n)))
 
 
 def _shrunk(scatters: np.ndarray, freedom: np.ndarray, usual: np.ndarray, prior: float) -> np.ndarray:
@@ -82,7 +70,9 @@ def _shrunk(scatters: np.ndarray, freedom: np.ndarray, usual: np.ndarray, prior:
 
     A few fields cannot show a covariance's shape, but do show its size: water varies less than a town.
     """
-    sizes = np.linalg.solve(usual, scatters).diagonal(0, 1, 2).mean(1)[:, None, None] / freedom.clip(1e-9)
+    sizes = np.linalg.solve(usual, scatters).diagonal(0, -2, -1).mean(-1)[..., None, None] / freedom.clip(
+        1e-9
+    )
     sizes = sizes.clip(1e-3, 1e3) ** (freedom / (freedom + SIZE_PRIOR))
     return (scatters + prior * sizes * usual) / (freedom + prior)
 

@@ -1,5 +1,6 @@
 """Steps that average each pixel with its neighbours."""
 
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -28,8 +29,7 @@ class Denoise(Step, tag="denoise"):
 
     @classmethod
     def fit(cls, sample: Spectra, *, measuring: bool = False) -> Self:
-        steps, squares = neighbour_steps(sample.values, 1, len(sample.values), 1, sample.values.shape[2], 5)
-        step = cls((squares / steps.clip(1)).clip(1e-9))
+        step = cls(neighbour_noise(sample.values, every=5).clip(1e-9))
         return cls(step.noise, median_roughness(step.roughness(sample.values))) if measuring else step
 
     def transform(self, spectra: Spectra) -> Spectra:
@@ -38,9 +38,8 @@ class Denoise(Step, tag="denoise"):
         self.apply(spectra.values)
         return spectra
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
+    def apply(self, values: np.ndarray) -> None:
         edge_preserving_means(values, (1 / (EDGE * self.noise)).astype(np.float32))
-        return values
 
     def roughness(self, values: np.ndarray) -> np.ndarray:
         out = planes.empty(len(values), 1, values.shape[2])
@@ -83,8 +82,14 @@ def filtered(values: np.ndarray, steps: np.ndarray, weights: np.ndarray) -> np.n
 
 
 def window_means(values: np.ndarray, radius: int) -> np.ndarray:
-    steps = np.ascontiguousarray(np.argwhere(np.ones((2 * radius + 1,) * 2)) - radius)
+    steps = np.array([*product(range(-radius, radius + 1), repeat=2)])
     return filtered(values, steps, np.full((values.shape[1], len(steps)), 1 / len(steps)))
+
+
+def neighbour_noise(values: np.ndarray, every: int) -> np.ndarray:
+    """Return each plane's mean squared difference of neighbours, from one row in `every`."""
+    steps, squares = neighbour_steps(values, 1, len(values), 1, values.shape[2], every)
+    return squares / steps.clip(1)
 
 
 def neighbour_steps(

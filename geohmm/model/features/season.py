@@ -1,7 +1,7 @@
 """The steps of a season: fill gaps onto the model's calendar, add indices, and project."""
 
 from dataclasses import dataclass
-from itertools import pairwise, starmap
+from itertools import chain, pairwise, starmap
 from operator import ne
 from typing import Annotated, Self
 
@@ -85,22 +85,20 @@ class GapFill(Step, tag="fill"):
     def features(self, calendar: Bands) -> Bands:
         """Describe the features: the bands, their indices, and the weights of each sensor's dates."""
         values, weighed = self.with_indices(calendar), self._weighed(calendar)
-        both = values.take([*range(len(values)), *weighed])
-        return replace(both, variables=(*values.variables, *(f"seen {values.sensors[at]}" for at in weighed)))
+        return values.extended(weighed, (f"seen {values.sensors[at]}" for at in weighed))
 
     def _weighed(self, calendar: Bands) -> list[int]:
+        """Return the bands of each sensor's first variable, if values fade."""
         firsts: dict[str, np.ndarray] = {}
         for bands in calendar.series().values():
             if self.usual is not None and not calendar.timeless[bands[0]]:
                 firsts.setdefault(calendar.sensors[bands[0]], bands)
-        return [band for bands in firsts.values() for band in bands]
+        return [*chain(*firsts.values())]
 
     def with_indices(self, bands: Bands) -> Bands:
         """Describe these bands and then their indices."""
-        pairs = self._pairs(bands)
-        both = bands.take([*range(len(bands)), *(a for a, _ in pairs)])
-        variables = [f"{bands.variables[a]} - {bands.variables[b]}" for a, b in pairs]
-        return replace(both, variables=(*bands.variables, *variables))
+        pairs, names = self._pairs(bands), bands.variables
+        return bands.extended([a for a, _ in pairs], (f"{names[a]} - {names[b]}" for a, b in pairs))
 
     def _pairs(self, bands: Bands) -> list[tuple[int, int]]:
         images = bands.images()
@@ -128,12 +126,13 @@ class GapFill(Step, tag="fill"):
             (features.sensors[b[0]], *days[a], None, *target_days[b])
             for a, b in zip(sources, targets, strict=True)
         ]
+        source, target = np.concatenate(sources), np.concatenate(targets)
         seen = np.full(len(features), len(features) + len(weighed))
         seen[weighed] = len(features) + np.arange(len(weighed))
         plan = Plan(
             gain=(storage.scale * gain).astype(np.float32),
             shift=(storage.offset * gain + shift).astype(np.float32),
-            nodata=np.array(storage.nodata),
+            nodata=storage.nodata,
             images=observed.image_numbers,
             pairs=np.array(self._pairs(observed), np.int64).reshape(-1, 2),
             spikes=self.spikes.astype(np.float32),
@@ -142,28 +141,20 @@ class GapFill(Step, tag="fill"):
             timed=~features.timeless[[slots[0] for slots in targets]],
             alike=np.flatnonzero([True, *starmap(ne, pairwise(timings)), True]),
             first_source=np.cumsum([0, *map(len, sources)]),
-            sources=np.concatenate(sources),
-            source_days=days[np.concatenate(sources)].astype(np.float32),
+            sources=source,
+            source_days=days[source].astype(np.float32),
             first_target=np.cumsum([0, *map(len, targets)]),
-            targets=np.concatenate(targets),
-            target_days=target_days[np.concatenate(targets)].astype(np.float32),
-            later=np.zeros(0, int),
-            seen=seen[np.concatenate(targets)],
-            reach=(float(self.fading[0]), float(self.fading[1])),
+            targets=target,
+            target_days=target_days[target].astype(np.float32),
+            later=np.zeros(0, int),  # `shifted` finds it
+            seen=seen[target],
+            reach=self.fading,
             fades=self.usual is not None,
             usual=np.array(np.zeros(len(features)) if self.usual is None else self.usual, np.float32),
             fewest=self.fewest,
-            coverage=float(np.float32(self.coverage)),
+            coverage=self.coverage,
         )
-        return Filler(_in_time(plan), self.features(calendar))
-
-
-def _in_time(plan: Plan) -> Plan:
-    """Find each source's place among its variable's targets."""
-    sources = np.split(plan.source_days, plan.first_source[1:-1])
-    targets = np.split(plan.target_days, plan.first_target[1:-1])
-    places = map(np.add, plan.first_target, map(np.searchsorted, targets, sources))
-    return plan._replace(later=np.concatenate([*places]))
+        return Filler(plan, self.features(calendar)).shifted(0)
 
 
 class Project(Step, tag="project"):
@@ -201,30 +192,24 @@ class Filler:
 
     plan: Plan
     features: Bands  # the variable and time of each feature
-    dtype = np.dtype(np.float32)
 
     def arguments(self, stored: np.ndarray) -> tuple[np.ndarray, Plan, Room]:
         """Return what the kernels take first."""
         plan, rows = self.plan, len(self.plan.gain) + len(self.plan.pairs)
         dates = np.diff(plan.first_source).max() + 1
-        shapes = (
-            (rows, RUN),
-            (rows,),
-            (dates, RUN),
-            plan.targets.shape,
-            (rows + 1, WIDTH),
-            (len(TALLIES), RUN),
-        )
+        shapes = (rows, RUN), rows, (dates, RUN), len(plan.targets), (rows + 1, WIDTH), (len(TALLIES), RUN)
         room = Room._make([*(planes.copy(np.zeros(shape)) for shape in shapes), np.zeros(rows, np.uintp)])
         nodata = plan.nodata.astype(np.promote_types(stored.dtype, np.float32))
         return np.ascontiguousarray(stored).reshape(len(stored), -1), plan._replace(nodata=nodata), room
 
     def shifted(self, days: float) -> "Filler":
         """Return the filler for a season whose dates are this much later."""
-        plan, timed = self.plan, np.repeat(self.plan.timed, np.diff(self.plan.first_source))
-        return Filler(
-            _in_time(plan._replace(source_days=plan.source_days + timed * np.float32(days))), self.features
-        )
+        plan = self.plan
+        source_days = plan.source_days + np.repeat(plan.timed, np.diff(plan.first_source)) * np.float32(days)
+        sources = np.split(source_days, plan.first_source[1:-1])
+        targets = np.split(plan.target_days, plan.first_target[1:-1])
+        places = map(np.add, plan.first_target, map(np.searchsorted, targets, sources))
+        return Filler(plan._replace(source_days=source_days, later=np.concatenate([*places])), self.features)
 
     def spikes(self, stored: np.ndarray) -> np.ndarray:
         """Return where values (band, pixel), with NaN for gaps, are left out as spikes."""
@@ -235,7 +220,7 @@ class Filler:
         return np.isfinite(stored) & ~np.hstack(kept)[:, : stored.shape[1]]
 
     def __call__(self, stored: np.ndarray) -> np.ndarray:
-        out = np.zeros((stored[0].size, len(self.features) + 1), self.dtype)
+        out = np.zeros((stored[0].size, len(self.features) + 1), np.float32)
         out[:, : len(self.plan.usual)] = self.plan.usual
         fill(*self.arguments(stored), out)
         return out.T[:-1].reshape(len(self.features), *stored.shape[1:])
@@ -247,7 +232,6 @@ class Projector:
 
     filler: Filler
     project: Project
-    dtype = np.dtype(np.int16)
 
     @property
     def storage(self) -> Storage:
@@ -259,7 +243,7 @@ class Projector:
         matrix = np.pad(self.project.matrix / QUANTUM, [(0, 1), (0, -count % WIDTH)])
         # A missing feature is taken at its centre.
         usual = np.pad(plan.usual, (0, len(centre) - len(plan.usual))) if plan.fades else centre
-        slopes, out = matrix[plan.targets], np.empty((count, stored[0].size), self.dtype)
+        slopes, out = matrix[plan.targets], np.empty((count, stored[0].size), np.int16)
         terms = np.array([slopes, matrix[plan.seen] - usual[plan.targets, None] * slopes])
         start = np.tile((usual - centre) @ matrix[:-1], (RUN, 1))
         for first in range(0, count, WIDTH):
