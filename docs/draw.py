@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib import pyplot as plt
 
 import geohmm
-from geohmm.api.farm import Farm, FarmSeason
+from geohmm.api.farm import Farm, season
 
 IMAGES, SEASON, CORNER = (
     Path(__file__).absolute().with_name("images"),
@@ -103,9 +103,11 @@ def areas(result):
 
 def years():
     Path("next").mkdir()
+    for day, path in season(Path("next"), 2025).items():
+        Farm().write_cloudy(day, path)
     result, later = (
         geohmm.segment(images, train="fields.gpkg", season=f"/{year}-07-10")
-        for year, images in [(2024, SEASON), (2025, FarmSeason(Farm(), 2025).write(Path("next")))]
+        for year, images in [(2024, SEASON), (2025, "next/*.tif")]
     )
     maps = geohmm.years({2024: result.probabilities, 2025: later.probabilities}).maps.values()
     with picture(

@@ -1,6 +1,6 @@
-"""Segment a generated scene on a Dask cluster, with a checkpoint, and compare it with the threaded run.
+"""Segment the demo's scene on a Dask cluster, with a checkpoint, and compare it with the threaded run.
 
-python examples/cluster_run.py FOLDER [--scheduler ADDRESS] [--size PIXELS]
+python examples/cluster_run.py FOLDER [--scheduler ADDRESS]
 
 Without --scheduler it starts two local workers. Those of a real cluster must see FOLDER/image.tif under
 the same path. Interrupt the script and start it again to see it resume.
@@ -13,28 +13,25 @@ from pathlib import Path
 from distributed import Client
 
 import geohmm
-from geohmm.api.farm import Farm
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--scheduler")
-    parser.add_argument("--size", type=int, default=3000)
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("geohmm").setLevel(logging.INFO)
 
     folder = options.folder
-    image, train = folder / "image.tif", folder / "train.tif"
+    image, train = folder / "image.tif", folder / "fields.gpkg"
     if not image.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        Farm(options.size).write(folder)
+        geohmm.demo(folder)
 
     local = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     with Client(options.scheduler) if options.scheduler else Client(**local):
         result = geohmm.segment(
-            image, folder / "crops.zarr", train=train, checkpoint=folder / "checkpoint", overwrite=True
+            image, folder / "cluster.zarr", train=train, checkpoint=folder / "checkpoint", overwrite=True
         )
 
     # The labels are on this machine's disk, so they outlive the cluster.

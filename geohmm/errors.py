@@ -73,7 +73,7 @@ def _make_public(record: logging.LogRecord) -> bool:
     return True
 
 
-# A logger's filter does not see its children's records, so each of ours is listed.
-LOGGERS = ("geohmm", "geohmm.tables")
-for _name in LOGGERS:
-    logging.getLogger(_name).addFilter(_make_public)
+# A logger's filter does not see its children's records, so each has its own.
+log, table_log = logging.getLogger("geohmm"), logging.getLogger("geohmm.tables")
+log.addFilter(_make_public)
+table_log.addFilter(_make_public)

@@ -1,7 +1,6 @@
 """Paths, scratch folders, and outputs that are written whole or not at all and never cost the user a file."""
 
 import atexit
-import logging
 import os
 import re
 import secrets
@@ -17,9 +16,7 @@ from itertools import count
 from pathlib import Path
 from typing import TypeGuard
 
-from geohmm.errors import GeohmmError, public
-
-log = logging.getLogger("geohmm")
+from geohmm.errors import GeohmmError, log, public
 
 PathLike = str | os.PathLike[str]
 
@@ -100,6 +97,13 @@ def remove_scratch_folders() -> None:
     """Remove every scratch folder that this process has made."""
     for folder in list(_scratch_folders):
         _remove(folder)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise GeohmmError(f"cannot make the folder {folder}: {error.strerror}; choose another") from error
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -126,6 +126,10 @@ class Legend:
         """Each class's value, name and colour."""
         return list(zip(self.values, self.names, self.colours, strict=True))
 
+    @property
+    def colour_by_name(self) -> dict[str, str]:
+        return dict(zip(self.names, self.colours, strict=True))
+
     def only(self, values: Sequence[int]) -> "Legend":
         """Return the classes of these values, in their order."""
         return MapLegend.of(self).only(values)

@@ -59,7 +59,7 @@ def test_a_new_decoder_gets_its_halo_and_leaves_no_seams(monkeypatch):
 
 def test_a_new_sensor_opens_as_reflectance_without_its_clouds(tmp_path, monkeypatch):
     product = catalogue.Product("Kestrel", {"red": "K3", "nir": "K4"}, (2e-4, 0.0), sign="kestrel")
-    layer = quality_layers.QualityLayer("KMASK", quality_layers.Flags("KMASK cloud", codes=(7,)))
+    layer = quality_layers.QualityLayer("KMASK", quality_layers.Flags.parse("7", "KMASK cloud"))
     monkeypatch.setattr(reflectance, "EXPORTS", (product, *catalogue.EXPORTS))
     monkeypatch.setattr(quality_layers, "LAYERS", (layer, *quality_layers.LAYERS))
     stored = np.random.default_rng(0).integers(500, 2000, (3, 40, 40), "uint16")

@@ -1,6 +1,5 @@
 """How well a map agrees with reference data."""
 
-import logging
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,12 +14,10 @@ from geohmm.analysis.survey.reference import Reference, read_reference
 from geohmm.analysis.survey.reference_sample import PartialSample, Survey, UnfitSample, weigh_sample
 from geohmm.analysis.zones import Zones
 from geohmm.commands import checked
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.maps.open import LabelMap, MapSource
 from geohmm.io.tables import aligned, figure, records
 from geohmm.legend import Legend
-
-log = logging.getLogger("geohmm")
 
 _NOTES = {
     "points": "Figures are weighted by area, with 95% intervals. They hold only if the points are a "

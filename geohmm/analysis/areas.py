@@ -1,6 +1,5 @@
 """Hectares by class and by zone, as mapped and as corrected with a reference sample."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +11,11 @@ from geohmm.analysis.survey.reference_sample import Survey, weigh_sample
 from geohmm.analysis.survey.segments import SegmentSurvey
 from geohmm.analysis.zones import Tally, Zones
 from geohmm.commands import checked
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.files import PathLike, ending_of
 from geohmm.io.maps.open import MapSource
 from geohmm.io.tables import aligned, check_sheet_output, figure, write_sheet
 from geohmm.io.vector.write import check_features_output
-
-log = logging.getLogger("geohmm")
 
 _SURVEYS: dict[str, Any] = {"points": weigh_sample, "segments": SegmentSurvey}
 _HEADINGS = {"estimate_ha": "estimate", "low_ha": "95% from", "high_ha": "to"}

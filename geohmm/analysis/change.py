@@ -1,6 +1,5 @@
 """What became of each class between two maps."""
 
-import logging
 from dataclasses import replace
 from itertools import chain, count
 from typing import Any
@@ -13,7 +12,7 @@ from geohmm.analysis.areas import format_table, note_unknown_hectares
 from geohmm.analysis.maps import GAP_NAMES, align_map, checked_map, class_places, legend_of
 from geohmm.analysis.zones import Zones
 from geohmm.commands import checked
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.files import PathLike
 from geohmm.io.maps.open import MAX_VALUES, LabelMap, MapSource, choose_codes
 from geohmm.io.maps.write import CreationOptions, check_raster_output, to_raster
@@ -23,8 +22,6 @@ from geohmm.io.tables import check_sheet_output, write_sheet
 from geohmm.io.vector.read import name_of
 from geohmm.io.zonal import Outlines, combinations, count_values, stack_layers
 from geohmm.legend import Legend, MapLegend, default_colour, mixed
-
-log = logging.getLogger("geohmm")
 
 
 @checked

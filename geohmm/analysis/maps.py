@@ -1,6 +1,5 @@
 """Open maps for analysis, bring other rasters onto them, and read their pixels."""
 
-import logging
 from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
 from itertools import count
@@ -13,10 +12,11 @@ import numpy as np
 import pandas as pd
 import shapely
 import xarray as xr
+from dask.array.core import slices_from_chunks
 from dask.task_spec import Task
 
-from geohmm.compute.runner import each_chunk
-from geohmm.errors import GeohmmError
+from geohmm.compute.runner import visit_chunks
+from geohmm.errors import GeohmmError, log
 from geohmm.io.maps.open import LabelMap, MapSource, check_value_count, recut
 from geohmm.io.raster.align import Alignment, describe, no_overlap
 from geohmm.io.scene.fill import FILLS
@@ -26,8 +26,6 @@ from geohmm.kernels.patches import paint_runs
 from geohmm.legend import REJECTED_NAME, Legend
 from geohmm.training.labels import read_labels
 from geohmm.window import Window
-
-log = logging.getLogger("geohmm")
 
 NODATA_NAME = "(no data)"
 GAP_NAMES = (REJECTED_NAME, NODATA_NAME)  # wherever classes are listed, these two come last
@@ -100,8 +98,11 @@ def gather(array: da.Array, title: str = "Reading") -> np.ndarray:
     cluster.
     """
     values = np.empty(array.shape, array.dtype)
-    # A strided view would keep its whole chunk alive.
-    each_chunk(array.map_blocks(np.array, dtype=array.dtype), values.__setitem__, title)
+    slices = slices_from_chunks(array.chunks)
+    # The copy lets go of the whole chunk, which a strided view would keep alive.
+    visit_chunks(
+        array, np.array, [()] * len(slices), lambda at, part: np.copyto(values[slices[at]], part), title
+    )
     return values
 
 

@@ -1,6 +1,5 @@
 """One crop for each parcel, by a vote of its pixels in a map or in class probabilities."""
 
-import logging
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 
 from geohmm.analysis.maps import checked_map, physical, whole_legend
 from geohmm.commands import checked
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.files import PathLike
 from geohmm.io.legends import legend_of_bands
 from geohmm.io.maps.open import LabelMap, SeveralBands
@@ -29,7 +28,6 @@ from geohmm.model.emissions.emission import add_up_evenly
 if TYPE_CHECKING:
     import geopandas as gpd
 
-log = logging.getLogger("geohmm")
 
 UNSURE, SURE = -(2**30), 2 / 3  # the code of pixels whose likeliest class has no more than this probability
 MIXED, MIXED_PIXELS = 0.25, 10  # the share and the pixels from which a second class is a crop of its own
@@ -109,7 +107,7 @@ def parcels(
         )
     if blank := added["predicted"].isna().sum():
         log.warning("%d of %d parcels lie off the map or on nodata, and get no class.", blank, len(added))
-    colours = dict(zip(legend.names, legend.colours, strict=True))
+    colours = legend.colour_by_name
     style = LayerStyle("predicted", colours, {"": "no data"}, outlined='NOT "agrees"' if field else None)
     return layer.with_columns(added, output, overwrite, style)
 

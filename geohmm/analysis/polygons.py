@@ -15,8 +15,10 @@ from geohmm.analysis.maps import checked_map
 from geohmm.commands import checked
 from geohmm.compute.runner import progress_bar
 from geohmm.files import PathLike
+from geohmm.io.blocks import SMALLEST_BLOCK
 from geohmm.io.maps.open import LabelMap, MapSource, recut
 from geohmm.io.pixel_area import PixelAreas
+from geohmm.io.raster.array import CHUNK
 from geohmm.io.raster.gdal import gdal_scope
 from geohmm.io.raster.grid import apply
 from geohmm.io.vector.write import LayerStyle, Stream, as_frame, check_features_output, write_layers
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     import geopandas as gpd
 
 # Fixed chunks give features the same order however the map was chunked. A row of them is in memory at once.
-CHUNK_SHAPE = (256, 2048)
+CHUNK_SHAPE = (SMALLEST_BLOCK, CHUNK)
 SCHEMA = pa.schema(
     {"value": pa.int64(), "name": pa.string(), "pixels": pa.int64(), "hectares": pa.float64(),
      "geometry": pa.large_binary()}

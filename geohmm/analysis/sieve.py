@@ -20,12 +20,14 @@ from geohmm.files import PathLike
 from geohmm.io.maps.open import MapSource, check_value_count, recut
 from geohmm.io.maps.write import CreationOptions, check_raster_output, to_raster
 from geohmm.io.pixel_area import UNITS_PER_PIXEL, PixelAreas
+from geohmm.io.raster.array import CHUNK
 from geohmm.io.raster.grid import Grid
+from geohmm.io.source import SMALLEST_CHUNK
 from geohmm.io.zonal import chunk_windows, map_chunks
 from geohmm.kernels.patches import Patches, Runs, absorb_small, borders_of_small, paint_runs, turn_of
 from geohmm.window import Window
 
-CHUNK_SHAPE = (512, 2048)  # a speckled chunk takes about 60 bytes a pixel
+CHUNK_SHAPE = (SMALLEST_CHUNK, CHUNK)  # a speckled chunk takes about 60 bytes a pixel
 
 
 class Unsettled(NamedTuple):

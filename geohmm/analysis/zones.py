@@ -1,6 +1,5 @@
 """Named zones, such as districts, and the area that each class of a map has in them."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -12,7 +11,7 @@ import shapely
 from geohmm.analysis.maps import GAP_NAMES, class_places, legend_of
 from geohmm.analysis.polygons import polygonize
 from geohmm.analysis.survey.intervals import Estimate
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.files import PathLike
 from geohmm.io.maps.open import LabelMap
 from geohmm.io.names import column_key, headed
@@ -27,8 +26,6 @@ from geohmm.io.vector.read import name_of, read_features
 from geohmm.io.vector.write import LayerStyle, write_frame
 from geohmm.io.zonal import Outlines, count_values
 from geohmm.legend import Legend
-
-log = logging.getLogger("geohmm")
 
 _NO_MARK = "(ogc)?fid|objectid|.*(area|leng|length|perimeter).*"  # differ between one zone's pieces
 
@@ -104,9 +101,8 @@ class Zones:
             [name for name in self.name_fields if name.lower() == "zone"], ["zone", *added]
         )
         layer = self.features[["geometry"]].dissolve(level=0).loc[self.names].reset_index(names="zone")
-        layer.geometry = [shapely.multipolygons(shapely.get_parts(shape)) for shape in layer.geometry]
-        style = LayerStyle("largest", dict(zip(legend.names, legend.colours, strict=True)))
-        write_frame(layer.join(kept).join(added), "MultiPolygon", path, overwrite=overwrite, style=style)
+        style = LayerStyle("largest", legend.colour_by_name)
+        write_frame(layer.join(kept).join(added), path, overwrite=overwrite, style=style)
 
     def _attributes(self, left_out: Iterable[str], taken: list[str]) -> pd.DataFrame:
         """Return the layer's attributes by zone number, under names that are not `taken`.

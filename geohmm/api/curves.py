@@ -17,10 +17,10 @@ from geohmm.engine.scene import Scene
 from geohmm.files import PathLike
 from geohmm.io.maps.write import check_raster_output, to_raster
 from geohmm.io.parcels import Parcels, check_parcels_output
+from geohmm.io.raster.nodata import Storage
 from geohmm.io.tables import check_sheet_output, rename_clashes, write_sheet
 from geohmm.io.zonal import pool_pixels
 from geohmm.kernels.cycles import MEASURES
-from geohmm.model.bands import Storage
 from geohmm.objects.curves import Composite, Phenology
 
 _check_image = partial(check_raster_output, is_labels=False)

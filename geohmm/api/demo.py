@@ -1,5 +1,6 @@
 """The whole job on a generated season."""
 
+from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,18 +8,15 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
-import xarray as xr
 
 from geohmm.analysis.accuracy import Assessment, assess
 from geohmm.analysis.areas import areas
 from geohmm.analysis.polygons import polygonize
 from geohmm.analysis.report.page import report
-from geohmm.api.farm import Farm, FarmSeason
+from geohmm.api.farm import CROPS, GRID, Farm, season, write
 from geohmm.api.segment import segment
 from geohmm.commands import checked
-from geohmm.errors import GeohmmError
-from geohmm.files import PathLike, check_output, staged
-from geohmm.io.maps.open import open_map
+from geohmm.files import PathLike, check_output, make_folder, staged
 from geohmm.io.vector.write import write_frame
 
 FILES = ("image.tif", "truth.tif", "fields.gpkg", "districts.gpkg", "crops.tif", "report.html")
@@ -52,25 +50,27 @@ def demo(folder: PathLike = "geohmm-demo", *, overwrite: bool = False) -> Demo:
     True
     """
     folder, farm = Path(folder), Farm()
-    season = FarmSeason(farm)
-    images = [folder / "season" / f"farm_{day}.tif" for day in season.dates]
-    try:
-        images[0].parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise GeohmmError(f"cannot make the folder {folder}: {error.strerror}; choose another") from error
+    dated = season(folder / "season")
+    images = [*dated.values()]
+    make_folder(images[0].parent)
     image, truth, fields, districts, crops, page = paths = [folder / name for name in FILES]
     for path in paths + images:
         check_output(path, overwrite=overwrite)
     with staged(images[0], overwrite=overwrite) as scratch:
-        season.write(scratch.parent)
+        for day, path in dated.items():
+            farm.write_cloudy(day, scratch.with_name(path.name))
     with staged(image, overwrite=overwrite) as scratch:
-        farm.write(scratch.parent)
-        train = scratch.with_name("train.tif")
-        polygons: Any = polygonize(train)
-        train.unlink()
-    names = np.array(farm.legend.names)[polygons["value"] - 1]
-    write_frame(polygons[["geometry"]].assign(crop=names), "Polygon", fields, overwrite=overwrite)
-    write_frame(_districts(open_map(truth)), "Polygon", districts, overwrite=overwrite)
+        write(farm.image(date(2024, 7, 18), 1), scratch)
+        write(farm.crops[farm.fields][None].astype(np.uint8) + 1, scratch.with_name(truth.name))
+    labelled: Any = polygonize(GRID.wrap(farm.fields), nodata=np.nan)
+    labelled = labelled[labelled["value"] % 4 == 0]
+    names = np.array([*CROPS])[farm.crops[labelled["value"]]]
+    write_frame(labelled[["geometry"]].assign(crop=names), fields, overwrite=overwrite)
+    west, south, east, north = GRID.bounds
+    middle = (south + north) / 2
+    halves = shapely.box(west, [middle, south], east, [north, middle])
+    halves = gpd.GeoDataFrame({"district": ["North", "South"]}, geometry=halves, crs=GRID.crs)
+    write_frame(halves, districts, overwrite=overwrite)
     segment(images, crops, train=fields, field="crop", overwrite=overwrite)
     report(
         crops,
@@ -82,10 +82,3 @@ def demo(folder: PathLike = "geohmm-demo", *, overwrite: bool = False) -> Demo:
         overwrite=overwrite,
     )
     return Demo(areas(crops), assess(crops, truth), page)
-
-
-def _districts(labels: xr.DataArray) -> gpd.GeoDataFrame:
-    west, south, east, north = labels.rio.bounds()
-    middle = (south + north) / 2
-    halves = shapely.box(west, [middle, south], east, [north, middle])
-    return gpd.GeoDataFrame({"district": ["North", "South"]}, geometry=halves, crs=labels.rio.crs)

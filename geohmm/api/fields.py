@@ -1,6 +1,5 @@
 """`fields`."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,5 +51,5 @@ def fields(input: Any, output: PathLike | None = None, **options: Any) -> GeoDat
         table = pa.Table.from_batches(trace_map(source), SCHEMA).drop_columns(["value", "name"])
     found = as_frame(table.add_column(0, "field", [np.arange(len(table)) + 1]), grid.crs)
     if output is not None:
-        write_frame(found, "Polygon", Path(output), overwrite=options.get("overwrite", False))
+        write_frame(found, output, overwrite=options.get("overwrite", False))
     return found

@@ -14,7 +14,7 @@ from geohmm.api.settings import Settings
 from geohmm.api.stages import closing_files, computing, map_scene, open_input, read_training
 from geohmm.commands import checked
 from geohmm.errors import GeohmmError
-from geohmm.files import PathLike, check_output
+from geohmm.files import PathLike, check_output, ending_of, is_path
 from geohmm.io.maps.write import check_raster_output, to_raster
 from geohmm.io.raster.file import absolute
 from geohmm.io.raster.grid import Grid
@@ -54,7 +54,7 @@ def segment(input: Any, output: PathLike | None = None, **options: Any) -> Resul
     """
     settings = Settings.of(options)
     running, extra, model = settings.running, settings.output, settings.source.model
-    saved = load_model(model) if isinstance(model, str | os.PathLike) else model
+    saved = load_model(model) if is_path(model) else model
     if saved is not None and not isinstance(saved, Model):
         raise GeohmmError("`model` takes a geohmm model or its file; pass a classifier as `emission`")
     decoding = settings.decoding(saved.decoding if saved else None)
@@ -104,7 +104,7 @@ def _check_outputs(output: PathLike | None, scene: xr.DataArray, settings: Setti
     extra, overwrite = settings.output, settings.running.overwrite
     training, pixels, inputs = settings.training, pixel_files(scene), [*source_files(scene), *settings.inputs]
     for train in training:
-        if isinstance(train, str | os.PathLike) and absolute(os.fspath(train)) in pixels:
+        if is_path(train) and absolute(os.fspath(train)) in pixels:
             raise GeohmmError(
                 f"{train} is the training data and a band of the scene too; list the bands without it"
             )
@@ -116,7 +116,7 @@ def _check_outputs(output: PathLike | None, scene: xr.DataArray, settings: Setti
         check_raster_output(path, overwrite=overwrite, co=extra.co, inputs=inputs, is_labels=path is output)
     for path in models:
         check_output(path, overwrite=overwrite, inputs=inputs)
-        if Path(path).suffix.lower() in (".tif", ".tiff", ".zarr"):
+        if ending_of(path) in (".tif", ".tiff", ".zarr"):
             raise GeohmmError(
                 f"a model is not a raster, so it cannot be {Path(path).name}; end the name in .json"
             )
@@ -162,7 +162,7 @@ def extract(input: Any, output: PathLike | None = None, **options: Any) -> pd.Da
         opened = open_input(input, settings)
         if output is not None:
             check_output(output, overwrite=running.overwrite, inputs=[source_files(opened), settings.inputs])
-            if Path(output).suffix.lower() != ".parquet":
+            if ending_of(output) != ".parquet":
                 raise GeohmmError(f"cannot write samples to {Path(output).name}; end the name in .parquet")
         array, pool = read_training(opened, settings, fewest=1)
         assert pool

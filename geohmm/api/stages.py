@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +18,8 @@ from geohmm.compute.cluster import check_workers, compute_on, free_promptly
 from geohmm.compute.runner import on_the_client
 from geohmm.engine.run import label_scene, make_loop
 from geohmm.engine.scene import Scene, bands_of
-from geohmm.errors import GeohmmError, public_name
+from geohmm.errors import GeohmmError, log, public_name, table_log
+from geohmm.files import is_path
 from geohmm.io.legends import first_codes, read_legend, values_in
 from geohmm.io.maps.open import label_array
 from geohmm.io.raster.gdal import close_files
@@ -38,9 +38,6 @@ from geohmm.transfer.bands import open_for
 from geohmm.transfer.novelty import describe_domain, reject_unknown, report_unknown
 from geohmm.transfer.previous import Previous
 from geohmm.transfer.saved import transfer_model
-
-log = logging.getLogger("geohmm")
-tables = logging.getLogger("geohmm.tables")
 
 
 @contextmanager
@@ -171,7 +168,7 @@ def map_scene(
         if fitting.fit_on == "all":
             model = model.replace(context={})
     if training is not None:
-        tables.info("%s", format_training_table(training))
+        table_log.info("%s", format_training_table(training))
         if few := training["name"][training["fields"] < FEWEST_FIELDS].tolist():
             log.warning(
                 "Too few fields to learn %s well; label %d or more of each, or group them with other classes "
@@ -240,7 +237,7 @@ def map_scene(
             from geohmm.analysis.accuracy import assess_pixels  # imports geopandas
 
             holdout = assess_pixels(labels, held_out.rows, held_out.cols, held_out.classes, legend)
-            tables.info("On the held-out training data:\n%s", holdout)
+            table_log.info("On the held-out training data:\n%s", holdout)
     result = Result(
         labels, model, pd.DataFrame(loop.history), loop.stopped, training, holdout, show_scene(array), outcome
     )
@@ -276,7 +273,7 @@ def _record(
     source, output = settings.source, settings.output
 
     def names(sources: Sequence[Any]) -> list[str]:
-        return [public_name(one) for one in sources if isinstance(one, str | os.PathLike)]
+        return [public_name(one) for one in sources if is_path(one)]
 
     given = {
         "method": model.decoding.method,

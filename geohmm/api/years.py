@@ -23,7 +23,7 @@ from geohmm.engine.run import make_loop, start_passes
 from geohmm.engine.scene import Scene
 from geohmm.engine.years import YearsPass, unpack_year
 from geohmm.errors import GeohmmError
-from geohmm.files import PathLike, check_output
+from geohmm.files import PathLike, check_output, make_folder
 from geohmm.io.maps.open import LabelMap, label_array
 from geohmm.io.maps.write import check_raster_output, to_raster
 from geohmm.io.raster.align import Alignment, common_grid, stack_on_grid
@@ -105,7 +105,7 @@ def years(inputs: Any, output: PathLike | None = None, **options: Any) -> YearMa
         chain = Chain.first(has, steps_between(named), read_rotation(rotation, legend))
         grid = common_grid([Grid.of(scene) for scene in scenes], [input.name for input in named])
         if output is not None:
-            read = [*map(source_files, scenes), rotation, *map(options.get, ("legend", "mask", "aoi"))]
+            read = [*map(source_files, scenes), rotation, settings.inputs]
             stack.enter_context(_folder(output, named, settings, read))
         chain, maps = _map_years(
             stack.enter_context(computing(scenes, settings)), named, places, chain, grid, legend, settings
@@ -180,10 +180,7 @@ def _folder(
     overwrite, is_new = settings.running.overwrite, not folder.exists()
     if "://" in str(output) or str(output).startswith("/vsi") or folder.suffix.lower() in (".tif", ".tiff"):
         raise GeohmmError(f"cannot put a map for each year in {output}; name a local folder")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise GeohmmError(f"cannot make the folder {folder}: {error.strerror}; choose another") from error
+    make_folder(folder)
     try:
         for input in named:
             check_raster_output(folder / input.file, overwrite=overwrite, co=settings.output.co, inputs=read)

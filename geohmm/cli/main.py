@@ -14,10 +14,8 @@ import click
 import geohmm
 from geohmm.cli.process import guard_console, stop_on_signals
 from geohmm.commands import COMMANDS, EVERYDAY, JOBS, SECTIONS
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.options import Option, flag
-
-log = logging.getLogger("geohmm")
 
 # How the system, GDAL, Python and the linker say it without a MemoryError.
 _NO_MEMORY = re.compile(

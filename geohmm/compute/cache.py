@@ -10,9 +10,9 @@ import tempfile
 import threading
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from math import prod
 from typing import Any, NamedTuple
 
@@ -90,7 +90,6 @@ class BlockCache:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._files: weakref.WeakSet[_SpillFile] = weakref.WeakSet()
-        self._runs = 0
         self.clear()
 
     def __reduce__(self) -> Any:
@@ -104,19 +103,6 @@ class BlockCache:
             self._bytes: dict[Hashable, int] = defaultdict(int)
             self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
             self._writing = threading.local()  # a file for each thread, as writes to one take turns
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Keep the blocks until the last of the runs that overlap in time has ended."""
-        with self._lock:
-            self._runs += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._runs -= 1
-                if not self._runs:
-                    self.clear()
 
     def get(self, key: Hashable, budget: CacheBudget, decode: Callable[[], np.ndarray]) -> Block:
         """Return a block. One thread calls `decode` for it, and the others wait."""

@@ -6,9 +6,8 @@ import multiprocessing
 import os
 import platform
 import signal
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,8 @@ from threadpoolctl import threadpool_limits
 
 from geohmm.compute.cache import cache
 from geohmm.compute.runner import Runtime, active_client, running_on
-from geohmm.errors import GeohmmError
+from geohmm.compute.scopes import SharedScope
+from geohmm.errors import GeohmmError, log
 from geohmm.files import Scratch
 
 if TYPE_CHECKING:
@@ -29,45 +29,36 @@ if TYPE_CHECKING:
 LARGE = 2**25  # bytes; the largest allocation that glibc will learn to reuse
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
-_lock = threading.Lock()
-_undo = ExitStack()
-_users = 0
+_scope = SharedScope()
+_runs = SharedScope()  # cached blocks stay until the last of the runs that overlap in time has ended
 
 
-@contextmanager
-def tuned(*, worker: bool = False) -> Iterator[None]:
-    """Use one BLAS thread, and keep freed planes for the next tile. The last user to leave undoes both."""
-    global _users
-    with _lock:
-        if not _users:
-            # A threaded BLAS sums in an order that depends on its number of threads.
-            _undo.enter_context(threadpool_limits(1))
-            # Otherwise every tile's planes go back to the system and return zeroed, page by page: a tenth
-            # of a pass. glibc stops that by itself, for all smaller arrays, once it has freed this one.
-            np.empty(LARGE - 2**16, np.uint8)
-            if worker:
-                _suspend_trimming()
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _undo.close()
+def tuned(*, worker: bool = False) -> AbstractContextManager[None]:
+    """Use one BLAS thread, and keep freed planes for the next tile."""
+    return _scope.entered(_tune, worker)
+
+
+def _tune(worker: bool) -> None:
+    # A threaded BLAS sums in an order that depends on its number of threads.
+    _scope.undo.enter_context(threadpool_limits(1))
+    # Otherwise every tile's planes go back to the system and return zeroed, page by page: a tenth
+    # of a pass. glibc stops that by itself, for all smaller arrays, once it has freed this one.
+    np.empty(LARGE - 2**16, np.uint8)
+    if worker:
+        _suspend_trimming()
 
 
 def _suspend_trimming() -> None:
     """Dask's nanny fixes glibc's thresholds through the environment, which would cost a third of a pass."""
     if (trim := os.environ.get("MALLOC_TRIM_THRESHOLD_", "")).isdigit():
         _keep_freed(LARGE, 2 * LARGE)
-        _undo.callback(_keep_freed, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)), int(trim))
+        _scope.undo.callback(_keep_freed, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)), int(trim))
 
 
 def free_promptly() -> None:
     """Give freed blocks back to the system in this run, as each fetching thread would keep its own."""
     _keep_freed(LARGE // 32, LARGE // 8)
-    _undo.callback(_keep_freed, LARGE, 2 * LARGE)
+    _scope.undo.callback(_keep_freed, LARGE, 2 * LARGE)
 
 
 def _keep_freed(largest: int, total: int) -> None:
@@ -76,8 +67,6 @@ def _keep_freed(largest: int, total: int) -> None:
         mallopt(_M_MMAP_THRESHOLD, largest)
         mallopt(_M_TRIM_THRESHOLD, total)
 
-
-log = logging.getLogger("geohmm")
 
 CONNECTING = 10  # seconds
 
@@ -91,7 +80,7 @@ def compute_on(
         raise GeohmmError(
             "--workers starts local processes and --scheduler joins a cluster; give one of them"
         )
-    with cache.in_use(), tuned(), ExitStack() as stack:
+    with _runs.entered(_runs.undo.callback, cache.clear), tuned(), ExitStack() as stack:
         client = None if threads else active_client()
         if workers:
             client = stack.enter_context(_local_cluster(workers, threads or max(CPU_COUNT // workers, 1)))

@@ -5,9 +5,9 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from math import prod, sqrt
@@ -17,19 +17,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import dask.array as da
 import dask.threaded
 import numpy as np
-from dask.array.core import slices_from_chunks
 from dask.core import flatten
 from dask.task_spec import Alias, Task, TaskRef
 from dask.typing import Key
 from tqdm import tqdm
 
 from geohmm.compute.cache import free_disk
+from geohmm.compute.scopes import setting
+from geohmm.errors import log
 from geohmm.window import Window
 
 if TYPE_CHECKING:
     from distributed import Client
 
-log = logging.getLogger("geohmm")
 
 Graph = dict[Key, Any]
 
@@ -57,14 +57,7 @@ def runtime() -> Runtime:
     return Runtime(None, None, {})
 
 
-@contextmanager
-def running_on(where: Runtime) -> Iterator[None]:
-    """Run this thread's tasks there."""
-    token = _runtime.set(where)
-    try:
-        yield
-    finally:
-        _runtime.reset(token)
+running_on = partial(setting, _runtime)
 
 
 def on_the_client() -> AbstractContextManager[None]:
@@ -268,11 +261,3 @@ def _z_order(row: int, col: int) -> int:
     Squares of chunks then end together, so a writer can finish their overviews.
     """
     return 2 * int(f"{row:b}", 4) + int(f"{col:b}", 4)
-
-
-def each_chunk(
-    array: da.Array, consume: Callable[[tuple[slice, ...], Any], None], title: str | None = None
-) -> None:
-    """Compute an array chunk by chunk, calling `consume(slices, chunk)`."""
-    slices = slices_from_chunks(array.chunks)
-    visit_chunks(array, same, [()] * len(slices), lambda number, chunk: consume(slices[number], chunk), title)

@@ -1,7 +1,6 @@
 """Compressed labels and exact totals, and their store on disk, which is also the checkpoint."""
 
 import io
-import logging
 import shutil
 import zlib
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ import numpy as np
 import zstandard
 from numpy.typing import DTypeLike
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.files import PathLike, Scratch, write_whole
 from geohmm.version import __version__
 from geohmm.window import Window
@@ -56,8 +55,6 @@ class Totals(dict[str, np.ndarray]):
         rows = self[SAMPLE]
         return rows[np.argsort(rows[:, 0]), 1:]
 
-
-log = logging.getLogger("geohmm")
 
 MARK = "geohmm-checkpoint"
 SEAL = 4  # bytes of checksum that end each file

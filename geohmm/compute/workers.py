@@ -1,6 +1,5 @@
 """Run tasks on a cluster in batches, check its workers, and put their failures into one line."""
 
-import logging
 import threading
 import time
 from collections import defaultdict
@@ -17,7 +16,7 @@ from uuid import uuid4
 import dask
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.optimization import cull
-from dask.task_spec import Dict, Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 from distributed import Client, Future, KilledWorker, as_completed
 from distributed.client import ClosedClientError
@@ -25,10 +24,8 @@ from distributed.comm import CommClosedError
 
 from geohmm.compute.cluster import tuned
 from geohmm.compute.runner import Graph, same
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.version import __version__
-
-log = logging.getLogger("geohmm")
 
 PATIENCE = 600  # seconds without any worker; batch queues and new machines take minutes
 
@@ -244,9 +241,11 @@ def _submit(
         members, whole = [tasks[number] for number in numbers], (f"batch-{name}", turn)
         if worker:
             workers[whole] = worker
-        needed = {key: TaskRef(key) for task in members for key in task.dependencies}
+        needed = list({key for task in members for key in task.dependencies})
         inputs.update(needed)
-        layer[whole] = Task(whole, partial(_run_batch, __version__, members), Dict(needed))
+        layer[whole] = Task(
+            whole, partial(_run_batch, __version__, members, needed), List(*map(TaskRef, needed))
+        )
         wanted.append([whole if part is same else (f"part{k}-{name}", turn) for k, part in enumerate(parts)])
         for key, part in zip(wanted[-1], parts, strict=True):
             layer.setdefault(key, Task(key, _each, part, TaskRef(whole)))
@@ -264,8 +263,9 @@ def _submit(
     return dict(zip(batches, futures, strict=True))
 
 
-def _run_batch(version: str, tasks: Sequence[Task], inputs: Graph) -> list[Any]:
+def _run_batch(version: str, tasks: Sequence[Task], keys: Sequence[Key], values: Sequence[Any]) -> list[Any]:
     check_version("a worker", __version__, version)  # it may have joined after the others were checked
+    inputs = dict(zip(keys, values, strict=True))
     with tuned(worker=True):
         return [task(inputs) for task in tasks]
 

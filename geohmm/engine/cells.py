@@ -11,6 +11,7 @@ import numpy as np
 from geohmm.compute.cache import is_uniform
 from geohmm.compute.store import Totals, pack, unpack
 from geohmm.io.blocks import BlockKey, assemble
+from geohmm.io.raster.nodata import Storage
 from geohmm.io.reader import ReadWindow
 from geohmm.kernels import planes
 from geohmm.kernels.counts import count_labels
@@ -18,7 +19,6 @@ from geohmm.kernels.planes import RING
 from geohmm.kernels.posteriors import certainties
 from geohmm.legend import NODATA
 from geohmm.methods.decoder import Decoded, Decoder, Tile, decoder_of
-from geohmm.model.bands import Storage
 from geohmm.model.features.features import Features
 from geohmm.model.model import Model
 from geohmm.window import Window

@@ -1,6 +1,5 @@
 """The loop that serves every method: sweep, reduce, update, test for convergence."""
 
-import logging
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,12 +9,10 @@ from geohmm.compute.runner import on_the_client
 from geohmm.compute.store import Totals
 from geohmm.engine.cells import ModelPass
 from geohmm.engine.passes import Passes
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
+from geohmm.io.raster.nodata import Storage
 from geohmm.methods.decoder import decoder_of
-from geohmm.model.bands import Storage
 from geohmm.model.model import Model
-
-log = logging.getLogger("geohmm")
 
 ON_SAMPLE = "converged-on-sample"  # labels were seen to settle on the windows, not on the whole scene
 SAMPLE_ITERATIONS = 8

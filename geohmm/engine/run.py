@@ -16,15 +16,13 @@ from geohmm.engine.cells import Layout, ModelPass, Prior, cell_size
 from geohmm.engine.loop import Loop
 from geohmm.engine.passes import Passes, store_labels
 from geohmm.engine.scene import Scene
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.reader import Pixels
 from geohmm.legend import NODATA, REJECTED, Legend
 from geohmm.methods.decoder import decoder_of
 from geohmm.model.model import Model
 from geohmm.options import Fitting, Running
 from geohmm.version import __version__
-
-log = logging.getLogger("geohmm")
 
 
 def start_passes(pixels: Pixels, cell: int, running: Running, inputs: Any, planes: int = 0) -> Passes:

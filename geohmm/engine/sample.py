@@ -11,6 +11,7 @@ import numpy as np
 from geohmm.engine.cells import Layout, cell_size
 from geohmm.engine.passes import Passes
 from geohmm.errors import GeohmmError
+from geohmm.io.raster.nodata import with_nan_gaps
 from geohmm.io.reader import Pixels, ReadWindow
 from geohmm.io.source import Source
 from geohmm.methods.decoder import decoder_of
@@ -68,7 +69,7 @@ def _probes(values: np.ndarray, nodata: np.ndarray) -> np.ndarray:
     """Return means (y, x, band) of 2 x 2 pixels on a lattice; NaN where one has a gap."""
     halves = np.s_[:-1:PROBE], np.s_[1::PROBE]
     corners = [values[:, rows, cols] for rows in halves for cols in halves]
-    return _gaps_as_nan(np.stack(corners, -1), nodata).mean(-1, float).transpose(1, 2, 0)
+    return with_nan_gaps(np.stack(corners, -1), nodata).mean(-1, float).transpose(1, 2, 0)
 
 
 def _odd_probes(
@@ -116,7 +117,7 @@ class WindowSample:
 
     def through(self, function: Callable[[np.ndarray], np.ndarray], nodata: np.ndarray) -> "WindowSample":
         """Return the same windows after a function of each pixel, whose gaps are `nodata`."""
-        return replace(self, values=_gaps_as_nan(function(self.values), nodata))
+        return replace(self, values=with_nan_gaps(function(self.values), nodata))
 
     def _cell(self, classes: int) -> int:
         return cell_size(max(classes, len(self.values)), PITCH)
@@ -152,7 +153,7 @@ def spread_windows(source: Source, seed: int, *, thorough: bool) -> WindowSample
     Clusters rest on the windows alone, so `thorough` takes twice as many if their bands are few,
     and looks through the rest of the scene for what they lack.
     """
-    bands, read = len(source.pixels.array), partial(with_nan_gaps, source.pixels.nodata)
+    bands, read = len(source.pixels.array), partial(read_with_gaps, source.pixels.nodata)
     wanted = capacity(bands) * (2 if thorough and bands <= 12 else 1)
     best: dict[Window, np.ndarray] = {}
     valid: dict[Window, int] = {}
@@ -195,15 +196,8 @@ def even_ranks(count: int, starts: np.ndarray) -> np.ndarray:
     return np.argsort((starts[:, None] + GOLDEN * np.arange(count)) % 1, axis=1)
 
 
-def with_nan_gaps(nodata: np.ndarray, read: ReadWindow, window: Window) -> np.ndarray:
-    return _gaps_as_nan(read(window), nodata)
-
-
-def _gaps_as_nan(stored: np.ndarray, nodata: np.ndarray) -> np.ndarray:
-    values = stored.astype(np.promote_types(stored.dtype, np.float32))
-    for band, gap in zip(values, nodata.astype(values.dtype), strict=True):
-        np.putmask(band, (band == gap) | np.isinf(band), np.nan)
-    return values
+def read_with_gaps(nodata: np.ndarray, read: ReadWindow, window: Window) -> np.ndarray:
+    return with_nan_gaps(read(window), nodata)
 
 
 def _valid_pixels(values: np.ndarray) -> int:

@@ -11,10 +11,11 @@ from dask.base import tokenize
 from geohmm.engine.sample import WindowSample, spread_windows
 from geohmm.io.raster.array import lazy_array
 from geohmm.io.raster.grid import Grid
+from geohmm.io.raster.nodata import Storage
 from geohmm.io.reader import Mapped, Pixels
 from geohmm.io.scene.open import pixels_of
 from geohmm.io.source import Source
-from geohmm.model.bands import Bands, Storage, calendar_of, is_season, with_dates_by_gaps
+from geohmm.model.bands import Bands, calendar_of, is_season, with_dates_by_gaps
 from geohmm.model.features.features import Features
 from geohmm.model.features.season import Projector
 from geohmm.model.spectra import Spectra
@@ -50,8 +51,7 @@ class Scene:
 
     @classmethod
     def of(cls, array: xr.DataArray, seed: int = 0, *, thorough: bool = False) -> "Scene":
-        storage = Storage(*(np.array(array[name], float) for name in Storage._fields))
-        return cls(pixels_of(array), Grid.of(array), storage, bands_of(array), seed, thorough)
+        return cls(pixels_of(array), Grid.of(array), Storage.of(array), bands_of(array), seed, thorough)
 
     @cached_property
     def source(self) -> Source:

@@ -12,7 +12,7 @@ from geohmm.engine.cells import Pass, make_tile
 from geohmm.engine.passes import Passes
 from geohmm.engine.scene import sample_size
 from geohmm.io.reader import ReadWindow
-from geohmm.io.source import Source
+from geohmm.io.source import SMALLEST_CHUNK, Source
 from geohmm.kernels import planes
 from geohmm.kernels.planes import RING
 from geohmm.legend import NODATA
@@ -22,7 +22,6 @@ from geohmm.model.spectra import Spectra
 from geohmm.window import Window
 
 SAMPLED = 2**24  # pixels; a scene of no more is sampled all over, a larger one around its windows
-SAMPLED_BLOCK = 512  # the side of what is read for the sample, a common size of files' blocks
 SETTLED = 0.005  # the divergence in nats from the whole scene's rotation that is not worth another pass
 
 
@@ -42,7 +41,7 @@ class YearsPass(Pass):
         """Fit the chain near `windows` and make a pass; and another, if the whole scene shows that they
         misled.
         """
-        blocks, is_large = self.layout.extent.cut(SAMPLED_BLOCK), self.layout.extent.size > SAMPLED
+        blocks, is_large = self.layout.extent.cut(SMALLEST_CHUNK), self.layout.extent.size > SAMPLED
         blocks = [one for one in blocks if not is_large or any(not (one & at).is_empty for at in windows)]
         strides = [self._stride(sum(block.size for block in blocks))] * len(blocks)
         found = Source(passes.source.pixels).map(self._lattice, blocks, strides, title="Learning")

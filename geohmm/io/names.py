@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-log = logging.getLogger("geohmm")
+from geohmm.errors import log
 
 # How R, pandas, Excel, ArcGIS and people write "no value"
 BLANKS = ("", "-", "?", "na", "n/a", "nan", "null", "<null>", "#n/a", "#ref!", "#value!", "#name?", "#div/0!")

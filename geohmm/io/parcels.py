@@ -44,18 +44,11 @@ class Parcels:
     ) -> Any:
         """Return the features with more columns, and perhaps write them as a layer or a table."""
         result: Any = rename_clashes(self.features, added, "parcel").assign(**added)
-        layer = result = result[[*result.columns.drop("geometry"), "geometry"]]
+        result = result[[*result.columns.drop("geometry"), "geometry"]]
         if output and ending_of(output) in SHEETS:
             write_sheet(result.drop(columns="geometry"), output, overwrite=overwrite)
         elif output:
-            shapes, kinds = result.geometry.to_numpy().copy(), set(result.geom_type)
-            if kinds == {"Polygon", "MultiPolygon"}:  # a layer has one type
-                single = shapely.get_type_id(shapes) == shapely.GeometryType.POLYGON
-                shapes[single] = shapely.multipolygons(shapes[single, None])
-                layer, kinds = result.set_geometry(shapes, crs=result.crs), {"MultiPolygon"}
-            write_frame(
-                layer, "Unknown" if len(kinds) > 1 else kinds.pop(), output, overwrite=overwrite, style=style
-            )
+            write_frame(result, output, overwrite=overwrite, style=style)
         return result
 
 

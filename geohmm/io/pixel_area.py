@@ -100,6 +100,13 @@ class PixelAreas:
         places = np.stack([from_axis * np.cos(lon), from_axis * np.sin(lon), north], -1)
         return (places[:2] - places[2:]) / (2 * step)
 
+    def central_sides(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the metres to the next row and column at the grid's centre, and how far north those lie."""
+        if not self.to_lonlat:
+            return np.full(2, np.sqrt(self.pixel_m2)), np.full(2, np.nan)
+        moves = self.sides(*np.divide(self.grid.shape, 2))
+        return np.linalg.norm(moves, axis=1), moves[:, 2]
+
     def _even_cell(self, axis: int) -> int:
         """Return the number of pixels along an axis over which their area hardly changes."""
         size = self.grid.shape[axis]

@@ -34,7 +34,7 @@ ROW_BYTES = 120 * 2**20  # of blocks under one row of chunks; a wider scene is t
 SAMPLED_BYTES = 6 * 2**30  # of disk for blocks that a sample has decoded and a pass will want
 NARROWEST_COLUMN = 16  # blocks, as those beside a column are decoded twice
 PIXEL_SHARE = 0.25  # of a cluster's memory, that a scene's pixels may take for a whole run
-SMALLEST_CHUNK = 512  # of those that are made here
+SMALLEST_CHUNK = 2 * SMALLEST_BLOCK  # of those that are made here; also a common size of files' blocks
 
 
 def fits_cluster(pixels: Pixels) -> bool:
@@ -129,13 +129,16 @@ class Source:
         """
         graph, feed = self.feed()
         calls = dict(zip(windows, zip(windows, *arguments, strict=True), strict=True))
-        ordered, found = self.in_reading_order(windows), {}
-
-        def keep(number: int, result: Any) -> None:
-            found[ordered[number]] = result
-
+        ordered, found = self.in_reading_order(windows), dict[Window, Any]()
         tasks = [Task(None, work, feed(at.grown(halo) & self.extent), *calls[at]) for at in ordered]
-        run(graph, tasks, keep, title or ("Fetching" if self.pixels.slow else None), **self.batching(ordered))
+        title = title or ("Fetching" if self.pixels.slow else None)
+        run(
+            graph,
+            tasks,
+            lambda at, result: found.update({ordered[at]: result}),
+            title,
+            **self.batching(ordered),
+        )
         return [found[window] for window in windows]
 
 

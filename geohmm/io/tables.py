@@ -14,6 +14,7 @@ import pandas as pd
 
 from geohmm.errors import GeohmmError, unreadable
 from geohmm.files import PathLike, check_output, ending_of, path_and_layer, staged
+from geohmm.io.markup import xml_text
 from geohmm.io.names import BLANKS, column_key, name_key, tidy
 
 _WORKBOOKS, _OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".ods")
@@ -170,7 +171,6 @@ SHEETS = (".csv", ".json", ".xlsx")
 EXCEL_ROWS, EXCEL_NUMBERS = 2**20, 10**15
 _DIGITS = partial(np.format_float_positional, trim="-")  # the fewest that give the same float again
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def check_sheet_output(path: PathLike, *, overwrite: bool, inputs: Sequence[object] = ()) -> None:
@@ -218,11 +218,6 @@ def _write_workbook(table: pd.DataFrame, path: Path) -> None:
     for row in [table.columns, *map(dict.values, records(table))]:
         sheet.append(list(map(cell_of, row)))
     book.save(path)
-
-
-def xml_text(text: str) -> str:
-    """Return `text` with spaces for the control characters that XML cannot hold."""
-    return _NOT_XML.sub(" ", text)
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:

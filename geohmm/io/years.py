@@ -1,6 +1,5 @@
 """The inputs of `years`: their names and order, one legend for all their classes, and the rotation table."""
 
-import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count, product, repeat
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from geohmm.errors import GeohmmError, public
+from geohmm.errors import GeohmmError, log, public
 from geohmm.files import RASTERS, ending_of, is_path, name_of
 from geohmm.io.legends import legend_of_bands, values_by_name
 from geohmm.io.names import class_key, find_name
@@ -21,8 +20,6 @@ from geohmm.io.scene.reader import scene_reader_of
 from geohmm.io.tables import find_column, numbers, read_table
 from geohmm.legend import Legend
 from geohmm.options import MAX_CLASSES
-
-log = logging.getLogger("geohmm")
 
 _YEAR = r"(?<!\d)((?:19|20)\d\d)(?:\d{4})?(?!\d)"  # alone, or at the start of a date such as 20240415
 

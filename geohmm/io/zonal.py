@@ -20,6 +20,7 @@ import shapely
 from dask.array.core import slices_from_chunks
 
 from geohmm.compute.runner import batched, visit_chunks
+from geohmm.io.blocks import SMALLEST_BLOCK
 from geohmm.io.maps.open import index_values, recut
 from geohmm.io.pixel_area import PixelAreas
 from geohmm.io.raster.grid import Grid
@@ -30,7 +31,7 @@ from geohmm.kernels.runs import ranges
 from geohmm.window import Window
 
 INNER_WEIGHT = 4  # of an inner pixel, against one on a zone's edge
-POOLED = 256  # the side of the windows that are pooled, which a season's bands must fit
+POOLED = SMALLEST_BLOCK  # the side of the windows that are pooled, which a season's bands must fit
 
 
 class Outlines(NamedTuple):

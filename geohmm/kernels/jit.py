@@ -1,11 +1,12 @@
 """How every kernel is compiled."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from numba.core import event
+
+from geohmm.errors import log
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -41,7 +42,7 @@ class _CompileNotice(event.Listener):
     def on_start(self, started: event.Event) -> None:
         if not self.told and started.data["dispatcher"].py_func.__module__.startswith("geohmm."):
             self.told = True
-            logging.getLogger("geohmm").info("Compiling for this processor; later runs skip this step.")
+            log.info("Compiling for this processor; later runs skip this step.")
 
     def on_end(self, _ended: event.Event) -> None:
         pass

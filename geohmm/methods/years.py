@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from geohmm.compute.store import Totals, exact
+from geohmm.io.raster.nodata import Storage
 from geohmm.kernels import planes
 from geohmm.kernels.counts import Core
 from geohmm.kernels.lanes import WIDTH
 from geohmm.kernels.years import Links, Sums, log_probabilities, pass_years, reweigh
 from geohmm.methods.decoder import Tile, decoder_of
-from geohmm.model.bands import Storage
 from geohmm.model.features.filters import Denoise
 from geohmm.model.model import Model
 from geohmm.model.spectra import Spectra

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,24 +13,6 @@ from geohmm.io.scene.names import sensor_of
 
 # Days in one revisit of Landsat. Images so near stand for one date, and undated ones lie so far apart.
 SAME_DATE = 16
-
-
-class Storage(NamedTuple):
-    """How a scene stores each band: physical value = stored x scale + offset."""
-
-    scale: np.ndarray
-    offset: np.ndarray
-    nodata: np.ndarray
-
-    @classmethod
-    def plain(cls, bands: int) -> "Storage":
-        """Describe physical values, with NaN for gaps."""
-        return cls(np.ones(bands), np.zeros(bands), np.full(bands, np.nan))
-
-    def physical(self, stored: np.ndarray) -> np.ndarray:
-        """Return the physical values of `stored` (band, pixel), with NaN for gaps."""
-        missing = (stored == self.nodata[:, None]) | np.isinf(stored)
-        return np.where(missing, np.nan, stored * self.scale[:, None] + self.offset[:, None])
 
 
 class Bands(Struct, frozen=True, forbid_unknown_fields=True):

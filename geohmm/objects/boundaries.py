@@ -15,15 +15,15 @@ from geohmm.analysis.maps import build_chunks
 from geohmm.compute.store import compressed, unpack
 from geohmm.engine.cells import Layout
 from geohmm.engine.scene import Scene
+from geohmm.io.raster.nodata import with_nan_gaps
 from geohmm.io.reader import ReadWindow
 from geohmm.io.source import Source
-from geohmm.model.bands import Storage
+from geohmm.model.clusters import MOST_AXES
 from geohmm.training.groups import linked, ranks
 from geohmm.window import Window
 
 CELL, HALO = 384, 32
 RIDGE = 0.1  # of each band's variance, so that whitening does not magnify the finest noise
-AXES = 16  # in which the mean series of two regions are compared
 CONTRAST_POWER = 0.1
 FAINT = 0.98  # the cost under which two regions merge
 TINY = 1e-9
@@ -41,7 +41,7 @@ def number_fields(scene: Scene, chunks: int | None) -> da.Array:
     """Return a number (y, x) for each field, or 0. The numbers do not depend on `chunks`."""
     layout, numbers = Layout.of(scene.grid.extent, CELL, chunks or CELL), scene.named_bands.image_numbers
     images = [np.flatnonzero(numbers == number) for number in np.unique(numbers[~scene.named_bands.timeless])]
-    work = partial(_segment_chunk, scene.storage, images, layout.extent)
+    work = partial(_segment_chunk, scene.storage.nodata, images, layout.extent)
     parts = Source(scene.pixels, layout.chunk).map(work, layout.chunks, halo=HALO, title="Finding fields")
     cells = dict(sorted(chain(*parts)))
     *starts, count = np.cumsum([1, *(regions.last + 1 for regions in cells.values())])
@@ -76,12 +76,12 @@ def _joined(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def _segment_chunk(
-    storage: Storage, images: list[np.ndarray], extent: Window, read: ReadWindow, chunk: Window
+    nodata: np.ndarray, images: list[np.ndarray], extent: Window, read: ReadWindow, chunk: Window
 ) -> list[tuple[Window, Regions]]:
     found = []
     for cell in chunk.cut(CELL):
         around = cell.grown(HALO) & extent
-        ringed = np.pad(find_regions(read(around), storage, images), 1)[
+        ringed = np.pad(find_regions(read(around), nodata, images), 1)[
             cell.grown(1).within(around.grown(1)).slices
         ]
         ringed = (ranks(np.append(0, ringed))[1:].reshape(ringed.shape)).astype(np.int32)
@@ -90,14 +90,12 @@ def _segment_chunk(
     return found
 
 
-def find_regions(stored: np.ndarray, storage: Storage, images: list[np.ndarray]) -> np.ndarray:
+def find_regions(stored: np.ndarray, nodata: np.ndarray, images: list[np.ndarray]) -> np.ndarray:
     """Number the regions (y, x) of stored values (band, y, x) from 1. `images` lists each date's bands."""
     total, dates = np.zeros((2, *stored.shape[1:]), np.float32)
     whitenings = []
     for bands in images:
-        values = stored[bands].astype(np.float32)
-        gaps = (stored[bands] == storage.nodata[bands, None, None].astype(np.float32)) | np.isinf(values)
-        np.putmask(values, gaps, np.nan)
+        values = with_nan_gaps(stored[bands], nodata[bands]).astype(np.float32, copy=False)
         if (whiten := _whitening(values)) is not None:
             size, is_clear = _gradient(np.tensordot(whiten, values, 1))
             total += size
@@ -108,12 +106,10 @@ def find_regions(stored: np.ndarray, storage: Storage, images: list[np.ndarray])
     gradient = np.divide(total, dates, out=np.full_like(total, np.inf), where=dates > 0)
     floors, basins = _basins(gradient)
     # The floor of a basin is its purest pixel, and stands for it.
-    series = storage._replace(scale=1 + 0 * storage.scale).physical(
-        stored.reshape(len(stored), -1)[:, floors]
-    )
+    series = with_nan_gaps(stored.reshape(len(stored), -1)[:, floors], nodata)
     series = np.ma.masked_invalid(np.vstack([whiten @ series[bands] for bands, whiten in whitenings]))
     series = (series - series.mean(1, keepdims=True)).filled(0).astype(np.float32)
-    axes = np.linalg.eigh(series @ series.T)[1][:, -AXES:]
+    axes = np.linalg.eigh(series @ series.T)[1][:, -MOST_AXES:]
     merged = _merge(gradient, basins, series.T @ axes / np.sqrt(len(series)))
     return np.where(dates > 0, merged[basins] + 1, 0)
 

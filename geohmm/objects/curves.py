@@ -10,10 +10,10 @@ import numpy as np
 from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError
 from geohmm.indices import INDICES
+from geohmm.io.raster.nodata import Storage
 from geohmm.io.scene.bands import listed
-from geohmm.io.scene.open import physical_values
 from geohmm.kernels.cycles import find_cycles
-from geohmm.model.bands import Bands, Storage
+from geohmm.model.bands import Bands
 from geohmm.model.features.season import Filler, GapFill
 from geohmm.options import MAX_BANDS
 
@@ -52,9 +52,7 @@ class Clearer:
         )
 
     def __call__(self, stored: np.ndarray) -> np.ndarray:
-        values = physical_values(np.array(self.storage), stored.reshape(len(stored), -1)).astype(
-            np.float32, copy=False
-        )
+        values = self.storage.physical(stored.reshape(len(stored), -1)).astype(np.float32, copy=False)
         np.putmask(values, self.filler.spikes(values), np.nan)
         return values
 

@@ -10,12 +10,13 @@ import numpy as np
 from geohmm.analysis.maps import zone_numbers
 from geohmm.engine.run import Outcome
 from geohmm.engine.scene import Scene
+from geohmm.io.raster.nodata import Storage
 from geohmm.io.reader import Pixels
 from geohmm.io.zonal import pool_pixels
 from geohmm.legend import NODATA, REJECTED
-from geohmm.model.bands import Storage
 from geohmm.model.calibration import softmax
 from geohmm.model.features.season import Filler, standardise_rows
+from geohmm.model.tied import squared_distances
 from geohmm.training.perceptron import whitening
 from geohmm.training.trainer import Trainer
 
@@ -84,8 +85,7 @@ def _turns(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _similarities(rows: np.ndarray, examples: np.ndarray) -> np.ndarray:
-    squares = np.square(rows).sum(1)[:, None] - 2 * rows @ examples.T + np.square(examples).sum(1)
-    distances = np.sqrt(squares.clip(0))
+    distances = np.sqrt(squared_distances(rows, examples).clip(0))
     return 1 + (1 + distances) * np.exp(-distances)
 
 

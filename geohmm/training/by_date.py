@@ -1,6 +1,5 @@
 """From which week a crop can be told: held-out accuracy with the images up to each date."""
 
-import logging
 from collections.abc import Sequence
 from datetime import date
 
@@ -9,11 +8,8 @@ import pandas as pd
 
 from geohmm.model.bands import Bands, into_year_of
 from geohmm.model.model import Model
-from geohmm.model.spectra import Spectra
 from geohmm.training.held_out import FEWEST_FIELDS, few_of
 from geohmm.training.trainer import Trainer
-
-log = logging.getLogger("geohmm")
 
 MOST_DATES = 16  # that are tried; a run on another date quotes a figure between two of them
 OVERALL = "(all classes)"
@@ -40,11 +36,13 @@ def with_accuracy_by_date(model: Model, trainer: Trainer, others: Sequence[Bands
         scores = np.zeros((classes, len(few)))
         for fold, (features, emission) in trainer.fits.items():
             if len(held := np.flatnonzero(trainer.folds[few] == fold)):
-                spectra = Spectra.from_rows(trainer.planes_of(features, rows[held]))
-                scores[:, held] = np.hstack(list(emission.scores(spectra)))[:, : len(held)]
-        # The decoder pools a field's evidence, and so does this mean.
-        means = np.array([np.bincount(groups, one) for one in scores]) / np.bincount(groups)
-        right = areas * (np.argmax(means + np.log(model.priors)[:, None], 0) == truth)
+                scores[:, held] = emission.row_scores(trainer.planes_of(features, rows[held]))
+        # The decoder pools a field's evidence, and so does this mean. A pixel with no clear date is nodata.
+        is_mapped = np.isfinite(rows).any(1)
+        mapped = np.bincount(groups, is_mapped)
+        means = np.array([np.bincount(groups, one * is_mapped) for one in scores]) / mapped.clip(1)
+        is_right = np.argmax(means + np.log(model.priors)[:, None], 0) == truth
+        right = areas * is_right * mapped / np.bincount(groups)
         found = np.bincount(truth, right, classes) / np.bincount(truth, areas, classes).clip(1e-9)
         by_date[day] = [*np.where(known, found.round(3), None), round(right.sum() / areas.sum(), 3).item()]  # type: ignore[call-overload]
     years = {_year_of(model.bands, one) for one in [*others, *[bands] * is_local] if one.is_dated}

@@ -11,9 +11,8 @@ import pandas as pd
 from geohmm.compute.cluster import check_workers
 from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError
-from geohmm.io.scene.open import physical_values
+from geohmm.io.raster.nodata import Storage
 from geohmm.kernels.planes import RING
-from geohmm.model.bands import Storage
 from geohmm.model.features.features import Features
 from geohmm.training.trainer import Trainer
 
@@ -33,9 +32,7 @@ def predict(scene: Scene, classifier: Any) -> Scene:
             "choose the bands that it was fitted to"
         )
     # Results are lazy, and must outlive a refit.
-    return _probabilities(
-        scene, deepcopy(classifier), partial(physical_values, np.array(scene.storage)), names
-    )
+    return _probabilities(scene, deepcopy(classifier), partial(Storage.physical, scene.storage), names)
 
 
 def fit_and_predict(scene: Scene, estimator: Any, trainer: Trainer) -> tuple[Scene, pd.DataFrame]:

@@ -1,6 +1,5 @@
 """The model that a run starts from: trained, clustered or another classifier's."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 
 from geohmm.engine.run import index_classes
 from geohmm.engine.scene import Scene
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.legends import legend_of_bands
 from geohmm.io.scene.bands import listed
 from geohmm.legend import Legend
@@ -31,8 +30,6 @@ from geohmm.training.pixels import Labelled
 from geohmm.training.pooling import Pool, read_pool
 from geohmm.training.trainer import Trainer, read_trainer
 from geohmm.transfer.novelty import report_dates
-
-log = logging.getLogger("geohmm")
 
 AXES_SAMPLE = 10_000
 

@@ -1,6 +1,5 @@
 """Training pixels from a label raster or from labelled features."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from dask.base import tokenize
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.files import is_path, name_of
 from geohmm.io.legends import first_codes, values_by_name, values_in
 from geohmm.io.maps.open import LabelMap
@@ -31,8 +30,6 @@ from geohmm.legend import MAX_CODE, Legend, MapLegend
 from geohmm.training.groups import linked
 from geohmm.training.pixels import Labelled
 from geohmm.window import Window
-
-log = logging.getLogger("geohmm")
 
 PIXELS_PER_CLASS = 200_000
 _BATCH_COLUMNS = 64 * CELL

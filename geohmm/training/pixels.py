@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from geohmm.engine.sample import WINDOW, WindowSample, capacity, even_ranks, with_nan_gaps
+from geohmm.engine.sample import WINDOW, WindowSample, capacity, even_ranks
+from geohmm.io.raster.nodata import with_nan_gaps
 from geohmm.io.reader import ReadWindow
 from geohmm.io.source import Source
 from geohmm.kernels.runs import CELL
@@ -118,7 +119,7 @@ def _read_block(
     wanted: tuple[np.ndarray, np.ndarray, list[Window]],
 ) -> tuple[np.ndarray, dict[Window, np.ndarray]]:
     rows, cols, shown = wanted
-    whole = {window: with_nan_gaps(nodata, read, window) for window in shown if window & block == window}
+    whole = {window: with_nan_gaps(read(window), nodata) for window in shown if window & block == window}
     return values_at(read(block), rows - block.top, cols - block.left), whole
 
 

@@ -1,6 +1,5 @@
 """Several sources of training data under one legend."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
@@ -11,7 +10,7 @@ import pandas as pd
 from dask.base import tokenize
 
 from geohmm.engine.scene import Scene
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.legends import read_legend
 from geohmm.io.names import class_key
 from geohmm.io.vector.read import is_vector
@@ -20,8 +19,6 @@ from geohmm.training.groups import linked, ranks
 from geohmm.training.labels import Training, read_training
 from geohmm.training.pixels import Labelled, TrainingSet
 from geohmm.training.samples import Samples, is_samples, read_samples
-
-log = logging.getLogger("geohmm")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Help to improve a map: which training labels look wrong, and where a new one would teach most."""
 
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from geohmm.compute.runner import visit_chunks
+from geohmm.errors import log
 from geohmm.files import PathLike
 from geohmm.io.raster.grid import Grid, apply
 from geohmm.io.scene.bands import listed
@@ -24,7 +24,6 @@ from geohmm.window import Window
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
 
-log = logging.getLogger("geohmm")
 
 LAYERS = ("training", "to_label")
 DOUBTFUL = 0.1  # the held-out probability of a field's own label, under which it is suspect
@@ -56,19 +55,16 @@ def write_review(
     from geohmm.io.vector.write import LayerStyle, Stream, write_layers
 
     grid, names, layers = Grid.of(probabilities), pool.legend.names, {}
-    colours = dict(zip(names, pool.legend.colours, strict=True))
+    colours = pool.legend.colour_by_name
     sums, places = _scan(probabilities.data, pool)
     if pool.sources:
         # The map itself has not seen the fields that training did not need to read.
         means = sums.div(sums.sum(axis=1), axis=0)
         means.iloc[fields.ids] = fields.probabilities
         training = _training(pool, means, grid)
-        kind = max(training.geom_type, key=len)  # the kind with Multi, if there is one
-        if not all(map(kind.endswith, training.geom_type)):
-            kind = "Unknown"
-        layers["training"] = Stream.of(training, kind, LayerStyle("label", colours, outlined='"suspect"'))
+        layers["training"] = Stream.of(training, LayerStyle("label", colours, outlined='"suspect"'))
     form = LayerStyle("predicted", colours, choices={"label": {name: name for name in names}})
-    layers["to_label"] = Stream.of(_to_label(places, grid, names), "Point", form)
+    layers["to_label"] = Stream.of(_to_label(places, grid, names), form)
     write_layers(layers, path, overwrite=overwrite)
     return training if pool.sources else None
 
@@ -121,7 +117,9 @@ def _outlines(pixels: Labelled, grid: Grid) -> "GeoDataFrame":
     patches, rows, left, right = spans.reset_index().to_numpy().T
     cols = np.column_stack([left, left, right + 1, right + 1])
     corners = np.dstack(apply(grid.transform, cols, np.add.outer(rows, [0, 1, 0, 1])))
-    hulls = shapely.convex_hull(shapely.geometrycollections(shapely.linestrings(corners), ranks(patches)))
+    hulls = shapely.convex_hull(
+        shapely.geometrycollections(shapely.linestrings(corners), indices=ranks(patches))
+    )
     return gpd.GeoDataFrame(geometry=hulls, crs=grid.crs or None)
 
 

@@ -1,6 +1,5 @@
 """From labelled pixels to an emission, tried first on folds of whole fields."""
 
-import logging
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -13,11 +12,12 @@ from geohmm.compute.runner import on_the_client
 from geohmm.engine.loop import Loop
 from geohmm.engine.sample import WindowSample
 from geohmm.engine.scene import Scene
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
+from geohmm.io.raster.nodata import Storage
 from geohmm.kernels.planes import RING
 from geohmm.legend import Legend
 from geohmm.methods.decoder import decoder_of
-from geohmm.model.bands import Bands, Storage, into_year_of
+from geohmm.model.bands import Bands, into_year_of
 from geohmm.model.emissions.emission import TrainingData, density_class
 from geohmm.model.emissions.mixture import tells_classes_apart
 from geohmm.model.emissions.network import Network
@@ -39,8 +39,6 @@ from geohmm.transfer.novelty import MARGIN, known_radius, nearest
 from geohmm.transfer.saved import with_priors
 from geohmm.transfer.values import onto_scene
 from geohmm.window import Window
-
-log = logging.getLogger("geohmm")
 
 GAP_SPREAD = 0.1  # of what spoiling does to a season's planes, that its densities allow for
 # In order of preference, for few features and for many.

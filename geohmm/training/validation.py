@@ -11,10 +11,10 @@ from dask.task_spec import Task, TaskRef
 from geohmm.compute.runner import Graph, on_the_client, run
 from geohmm.engine.loop import Loop
 from geohmm.engine.sample import WindowSample
+from geohmm.io.raster.nodata import Storage
 from geohmm.kernels import planes
 from geohmm.kernels.planes import RING
 from geohmm.methods.decoder import Tile, decoder_of
-from geohmm.model.bands import Storage
 from geohmm.model.calibration import USUAL_PIXEL_WEIGHT, ClassShares, fit_calibration, softmax
 from geohmm.model.emissions.variance import field_weights
 from geohmm.model.features.features import Features

@@ -1,6 +1,5 @@
 """Find a model's bands in a scene: by variable and date, or else by name or position."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +8,10 @@ import xarray as xr
 from msgspec.structs import replace
 
 from geohmm.engine.scene import bands_of
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.open import examine_scene
 from geohmm.model.bands import Bands, is_season, nearest_bands
-
-log = logging.getLogger("geohmm")
 
 STAND_INS = {"nir": "nir08", "nir08": "nir"}  # catalogues give Landsat's near infrared either name
 

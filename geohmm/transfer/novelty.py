@@ -1,6 +1,5 @@
 """Ground that is unlike every class, and dates that are unlike their neighbours."""
 
-import logging
 from functools import partial
 
 import dask.array as da
@@ -9,19 +8,19 @@ import numpy as np
 from geohmm.compute.store import compressed, unpack
 from geohmm.engine.cells import Layout, make_tile
 from geohmm.engine.scene import Scene
+from geohmm.errors import log
+from geohmm.io.raster.nodata import Storage
 from geohmm.io.reader import ReadWindow
 from geohmm.io.scene.bands import listed
 from geohmm.io.source import Source
 from geohmm.legend import NODATA, REJECTED
-from geohmm.model.bands import SAME_DATE, Bands, Storage, days_apart
+from geohmm.model.bands import SAME_DATE, Bands, days_apart
 from geohmm.model.domain import REACH, ApplicabilityDomain, Mahalanobis
 from geohmm.model.emissions.emission import Density
 from geohmm.model.features.season import Filler
 from geohmm.model.model import Model
 from geohmm.model.spectra import Spectra
 from geohmm.window import Window
-
-log = logging.getLogger("geohmm")
 
 KNOWN_SHARE = 0.97
 MARGIN = 1.5  # other fields lie further out than those that a class was fitted to

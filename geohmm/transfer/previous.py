@@ -1,6 +1,5 @@
 """Last year's map as a prior: a chain of two years, whose first is seen with errors."""
 
-import logging
 from functools import partial
 from typing import Any
 
@@ -8,26 +7,26 @@ import numpy as np
 from dask.base import tokenize
 
 from geohmm.engine.cells import make_tile
+from geohmm.engine.run import index_classes
 from geohmm.engine.sample import even_ranks
 from geohmm.engine.scene import Scene
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.files import name_of
+from geohmm.io.blocks import SMALLEST_BLOCK
 from geohmm.io.maps.open import LabelMap, check_value_count
 from geohmm.io.names import find_name
+from geohmm.io.raster.nodata import Storage
 from geohmm.io.reader import ReadWindow
 from geohmm.io.scene.region import open_aligned, read_aligned
 from geohmm.io.years import read_rotation
 from geohmm.kernels.planes import RING
 from geohmm.methods.years import ITERATIONS, Chain
-from geohmm.model.bands import Storage
 from geohmm.model.calibration import softmax
 from geohmm.model.features.filters import window_means
 from geohmm.model.model import Model
 from geohmm.window import Window
 
-log = logging.getLogger("geohmm")
-
-SIDE, WINDOWS, STRIDE = 256, 48, 8  # of the sample, which needs a few thousand fields
+WINDOWS, STRIDE = 48, 8  # of the sample, which needs a few thousand fields
 MOST_CLASSES = 32  # of last year's; rarer ones say nothing
 TRUSTS = np.linspace(0, 0.95, 20)  # below 1, so that clear evidence can overrule any rotation
 DAMPING_FIELDS, DAMPING_PIXELS = 8, 50  # that are added to each row of a learnt rotation, at even odds
@@ -58,14 +57,15 @@ class Previous:
 
     def _places(self, values: np.ndarray) -> np.ndarray:
         """Return the place of each value among the classes; -1 for any other."""
-        places = self.values.searchsorted(values).clip(max=len(self.values) - 1)
-        return np.where(self.values[places] == values, places, -1)
+        return index_classes(values, self.values).view(np.int8)
 
     def fit(self, model: Model, planes: Scene, rotation: Any, labelled: Any) -> None:
         """Take the `rotation` table, or learn it from the `labelled` fields, or else from the scene."""
         heat = model.shares.temperature if model.shares else 1.0 + model.emission.describes_classes
         windows = [
-            one for one in planes.grid.extent.cut(SIDE) if not (one & self.aligned[1].footprint).is_empty
+            one
+            for one in planes.grid.extent.cut(SMALLEST_BLOCK)
+            if not (one & self.aligned[1].footprint).is_empty
         ]
         windows = [windows[at] for at in even_ranks(len(windows), np.zeros(1))[0].argsort()[:WINDOWS]]
         parts = planes.source.map(partial(self._sample, model, planes.storage), windows, title="Learning")
@@ -117,7 +117,7 @@ class Previous:
             np.argsort(labelled.patches, kind="stable")[(sizes.cumsum() - 1 - sizes // 2)[sizes > 0]]
         )
         before = np.zeros(len(middles.rows), int)
-        for window, at in middles.by_window(4 * SIDE, extent).items():
+        for window, at in middles.by_window(4 * SMALLEST_BLOCK, extent).items():
             before[at] = self._places(
                 self._read(window)[middles.rows[at] - window.top, middles.cols[at] - window.left]
             )

@@ -1,16 +1,16 @@
 """Fit a saved model to another scene, or refuse it if the ground is unlike the model's own."""
 
 import dataclasses
-import logging
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from geohmm.engine.scene import Scene
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
+from geohmm.io.raster.nodata import Storage
 from geohmm.methods.decoder import decoder_class
-from geohmm.model.bands import SAME_DATE, Storage, days_apart, into_year_of, other_months
+from geohmm.model.bands import SAME_DATE, days_apart, into_year_of, other_months
 from geohmm.model.calibration import softmax
 from geohmm.model.emissions.emission import ONLY_SMOOTHS, add_up_evenly
 from geohmm.model.features.filters import median_roughness, window_means
@@ -30,8 +30,6 @@ from geohmm.transfer.novelty import (
     unknown_share,
 )
 from geohmm.transfer.values import find_encoding
-
-log = logging.getLogger("geohmm")
 
 MOST_UNLIKE = 1 / 3  # of the ground that lay within the model's limit in its own scene
 ROUGHNESS_SHIFT = 0.25  # in logs; well within the spread of one class

@@ -1,16 +1,13 @@
 """Bring values from one scene to another: onto its dates, and into its encoding."""
 
-import logging
-
 import numpy as np
 
 from geohmm.engine.scene import Scene
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
+from geohmm.io.raster.nodata import Storage
 from geohmm.io.scene.bands import listed
-from geohmm.model.bands import Bands, Storage, into_year_of
+from geohmm.model.bands import Bands, into_year_of
 from geohmm.model.features.season import GapFill
-
-log = logging.getLogger("geohmm")
 
 # The scale and offset of stored reflectance: as it is, x 10000, and with Sentinel-2's or Landsat's offset.
 ENCODINGS = ((1.0, 0.0), (1.0, -0.1), (1e-4, 0.0), (1e-4, -0.1), (2.75e-5, -0.2))

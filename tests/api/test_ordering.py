@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import geohmm
-from geohmm.api.farm import Farm, FarmSeason
+from tests.farm import Farm, FarmSeason
 
 SIZE = 192
 

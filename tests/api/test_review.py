@@ -8,7 +8,7 @@ import pytest
 import rasterio
 
 import geohmm
-from geohmm.api.farm import Farm
+from tests.farm import Farm
 from tests.scenes import fields, patches
 
 

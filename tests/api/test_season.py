@@ -10,9 +10,9 @@ from sklearn.linear_model import LogisticRegression
 
 import geohmm
 from geohmm import GeohmmError
-from geohmm.api.farm import BANDS, Farm, FarmSeason
 from geohmm.cli.main import main
 from geohmm.options import METHODS
+from tests.farm import BANDS, Farm, FarmSeason
 from tests.scenes import kappa, patches
 
 FARM = Farm(256, seed=2)

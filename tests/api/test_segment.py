@@ -12,8 +12,8 @@ from click.testing import CliRunner
 from sklearn.ensemble import RandomForestClassifier
 
 import geohmm
-from geohmm.api.farm import Farm
 from geohmm.cli.main import main
+from tests.farm import Farm
 from tests.scenes import fields, kappa, patches
 
 IMAGE, TRUTH, _ = fields((90, 100), apart=1.2)

@@ -15,8 +15,8 @@ import xarray as xr
 from click.testing import CliRunner
 
 import geohmm
-from geohmm.api.farm import Farm, FarmSeason
 from geohmm.cli.main import main
+from tests.farm import Farm, FarmSeason
 from tests.scenes import fields, patches
 
 

@@ -30,8 +30,8 @@ from rasterio.transform import from_origin
 import geohmm
 from geohmm.engine.cells import CELL, Layout, ModelPass
 from geohmm.engine.passes import Passes
+from geohmm.io.raster.nodata import Storage
 from geohmm.io.scene.open import open_stored, pixels_of
-from geohmm.model.bands import Storage
 from geohmm.window import Window
 from tests.benchmarks import season
 from tests.benchmarks.speed import Bench

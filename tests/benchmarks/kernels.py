@@ -9,10 +9,10 @@ import numba
 import numpy as np
 
 import geohmm
-from geohmm.api.farm import Farm
+from geohmm.io.raster.nodata import Storage
 from geohmm.methods.decoder import Tile, decoder_of
-from geohmm.model.bands import Storage
 from geohmm.options import FAMILIES, METHODS
+from tests.farm import Farm
 
 
 @numba.njit

@@ -11,10 +11,10 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from geohmm.api.farm import Farm, FarmSeason
 from geohmm.options import METHODS
 from tests.benchmarks.measure import GEOHMM, cost_of, error, read
 from tests.benchmarks.speed import FLOOR, FROM_PYTHON
+from tests.farm import Farm, FarmSeason
 
 
 class Bench:

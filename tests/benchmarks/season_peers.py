@@ -14,8 +14,8 @@ from dask.system import CPU_COUNT
 from threadpoolctl import threadpool_limits
 
 from geohmm.engine.scene import bands_of
+from geohmm.io.raster.nodata import Storage
 from geohmm.io.scene.open import open_stored, pixels_of
-from geohmm.model.bands import Storage
 from geohmm.model.features.season import GapFill
 from geohmm.window import Window
 from tests.benchmarks.peers import majority

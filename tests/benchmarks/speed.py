@@ -19,11 +19,11 @@ import rasterio
 from scipy import ndimage
 
 import geohmm
-from geohmm.api.farm import Farm
 from geohmm.options import EMISSIONS, METHODS
 from tests.benchmarks import peers
 from tests.benchmarks.formats import FORMATS, seconds_to_decode, serving
 from tests.benchmarks.measure import GEOHMM, cost_of, error, read
+from tests.farm import Farm
 
 IMPORTS = "import dask.array, numba, rasterio, rioxarray, xarray"
 FROM_PYTHON = """import geohmm, sys

@@ -12,8 +12,8 @@ import rasterio
 from rasterio.windows import Window
 from scipy.special import softmax
 
-from geohmm.api.farm import PROFILE, Farm
 from tests.benchmarks.measure import GEOHMM, cost_of
+from tests.farm import PROFILE, Farm
 
 ROTATION = 2  # years after which the inputs repeat, to spare the disk
 

@@ -7,8 +7,8 @@ from functools import cache
 import pytest
 
 import geohmm
-from geohmm.api.farm import Farm
 from tests.cluster.processes import Cluster, can_mount
+from tests.farm import Farm
 
 THOROUGH = bool(os.environ.get("GEOHMM_THOROUGH"))
 slow = pytest.mark.skipif(not THOROUGH, reason="set GEOHMM_THOROUGH=1")

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import geohmm
-from geohmm.api.farm import Farm
 from geohmm.compute import store as spool
 from geohmm.engine import cells as layout
 from geohmm.engine.cells import ModelPass
 from geohmm.io.scene.reader import SceneReader
+from tests.farm import Farm
 from tests.scenes import fields
 
 IMAGE, _, _ = fields((150, 200))

@@ -9,10 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import geohmm
-from geohmm.api.farm import Farm
 from geohmm.engine import cells as layout
 from geohmm.engine import passes, sample
 from geohmm.options import METHODS
+from tests.farm import Farm
 from tests.scenes import fields, patches
 
 SHAPE = (301, 283)

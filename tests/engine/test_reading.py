@@ -326,7 +326,7 @@ def test_slow_blocks_of_a_coarser_band_are_decoded_once(tmp_path, monkeypatch):
 def test_chunks_that_dask_has_fused_need_few_tasks_on_a_cluster():
     array, total = da.ones((160, 160), chunks=10).map_blocks(np.negative)[:, :155].map_blocks(np.abs), []
     with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
-        runner.each_chunk(array, lambda _, chunk: total.append(chunk.sum()))
+        runner.visit_chunks(array, np.sum, [()] * array.npartitions, lambda _, found: total.append(found))
         [executed] = client.run(lambda dask_worker: dask_worker.state.executed_count).values()
     assert sum(total) == 160 * 155 and executed < array.npartitions / 10
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import geohmm
-from geohmm.api.farm import Farm, FarmSeason
+from tests.farm import Farm, FarmSeason
 
 
 @pytest.mark.slow

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import geohmm
-from geohmm.api.farm import Farm
 from tests.benchmarks import accuracy, analysis, kernels, season, speed
+from tests.farm import Farm
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -9,12 +9,12 @@ from scipy import ndimage
 from scipy.special import softmax
 
 import geohmm
+from geohmm.io.raster.nodata import Storage
 from geohmm.kernels.counts import STEPS, count_pairs, count_patterns
 from geohmm.kernels.mesh import best_superstates, search_room
 from geohmm.kernels.planes import RING
 from geohmm.methods import bp
 from geohmm.methods.icm import estimate_beta
-from geohmm.model.bands import Storage
 from geohmm.model.features.features import Features
 from geohmm.model.features.filters import EDGE, Convert, Denoise
 from geohmm.model.features.standardise import Standardise

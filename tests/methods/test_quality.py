@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import geohmm
-from geohmm.api.farm import Farm
+from tests.farm import Farm
 from tests.scenes import fields, kappa, patches, voronoi
 
 CONTEXTUAL = ["bp", "cep", "pcvt", "icm", "local-posterior"]

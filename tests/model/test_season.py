@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from geohmm import GeohmmError
-from geohmm.model.bands import Bands, Storage, calendar_of, into_year_of, is_season, with_dates_by_gaps
+from geohmm.io.raster.nodata import Storage
+from geohmm.model.bands import Bands, calendar_of, into_year_of, is_season, with_dates_by_gaps
 from geohmm.model.features.season import GapFill, Project, Projector
 
 

@@ -5,9 +5,9 @@ import pytest
 from scipy import ndimage, stats
 
 import geohmm
+from geohmm.io.raster.nodata import Storage
 from geohmm.kernels import planes
 from geohmm.kernels.planes import RING
-from geohmm.model.bands import Storage
 from geohmm.model.emissions.mixture import TEXTURE_TAILS, WEIGHT, Texture
 from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 from geohmm.model.features.features import Features

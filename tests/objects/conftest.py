@@ -4,7 +4,7 @@ import pytest
 import shapely
 from rasterio.features import shapes
 
-from geohmm.api.farm import PROFILE, Farm, FarmSeason
+from tests.farm import PROFILE, Farm, FarmSeason
 
 FARM = Farm(448, seed=5)
 TRUTH = FARM.rows(0, FARM.size)[1]

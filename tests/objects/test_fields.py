@@ -12,7 +12,7 @@ from rasterio.features import rasterize
 
 import geohmm
 from geohmm import GeohmmError
-from geohmm.api.farm import PROFILE
+from tests.farm import PROFILE
 from tests.objects.conftest import TRUTH, field_numbers
 
 

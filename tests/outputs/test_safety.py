@@ -38,7 +38,7 @@ def test_a_layer_that_is_cut_short_anywhere_fails_and_leaves_the_earlier_one(tmp
     import resource
 
     def write(**more):
-        write_frame(points(300), "Point", tmp_path / name, overwrite=True, style=LayerStyle("value", **more))
+        write_frame(points(300), tmp_path / name, overwrite=True, style=LayerStyle("value", **more))
 
     write()
     before = contents(tmp_path)
@@ -160,7 +160,7 @@ def test_a_store_or_package_that_holds_more_is_not_replaced(tmp_path):
 
 def test_several_layers_keep_awkward_columns_and_can_be_written_again(tmp_path):
     frame = points(3, fid=["a", "a", "b"], GEOM=[7, 7, 8])
-    layers = {"full": Stream.of(frame, "Point", LayerStyle("value")), "empty": Stream.of(frame[:0], "Point")}
+    layers = {"full": Stream.of(frame, LayerStyle("value")), "empty": Stream.of(frame[:0])}
     for _ in range(2):
         write_layers(layers, tmp_path / "a.gpkg", overwrite=True)
     assert pyogrio.list_layers(tmp_path / "a.gpkg")[:, 0].tolist() == ["full", "empty", "layer_styles"]
@@ -199,5 +199,5 @@ def test_gdals_cache_and_the_warning_filters_are_as_before_a_call(tmp_path):
 @pytest.mark.parametrize("ending", [".gpkg", ".shp", ".geojson"])
 def test_a_blank_column_is_written_as_text(tmp_path, ending):
     frame = gpd.GeoDataFrame({"note": [None, None]}, geometry=gpd.points_from_xy([1, 2], [3, 4]), crs=4326)
-    write_frame(frame, "Point", tmp_path / f"a{ending}", overwrite=False)
+    write_frame(frame, tmp_path / f"a{ending}", overwrite=False)
     assert gpd.read_file(tmp_path / f"a{ending}")["note"].isna().tolist() == [True, True]

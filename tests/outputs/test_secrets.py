@@ -14,9 +14,9 @@ import rasterio
 from rasterio.session import Session
 
 import geohmm
-from geohmm.api.farm import Farm
 from geohmm.cli.process import guard_console
-from geohmm.errors import LOGGERS, GeohmmError, public, public_name
+from geohmm.errors import GeohmmError, public, public_name
+from tests.farm import Farm
 
 URL = "https://me:SECRET@host/a.tif?se=2030&sig=SEC/RET%3D"
 
@@ -50,6 +50,9 @@ def test_secrets_go_and_the_rest_stays(text, shown):
 )
 def test_ordinary_text_is_unchanged(text):
     assert public(text) == text
+
+
+LOGGERS = "geohmm", "geohmm.tables"
 
 
 def test_errors_logs_and_titles_hide_them_unasked(caplog):

@@ -101,9 +101,7 @@ def test_in_a_project_layers_are_read_as_shown_and_results_load_styled(installed
     style = LayerStyle(
         "crop", {"soy": "#00ff00"}, choices={"crop": {"soy": "soy", "a & <b>": "a & <b>"}}, hidden=["plot"]
     )
-    write_frame(
-        gpd.read_file(folder / "fields.gpkg"), "Polygon", folder / "form.shp", overwrite=False, style=style
-    )
+    write_frame(gpd.read_file(folder / "fields.gpkg"), folder / "form.shp", overwrite=False, style=style)
     seen = json.loads(run(Path(QGIS).with_name("python3"), Path(__file__).with_name("project.py")))
     assert seen["zones"] == ["p1", "renamed"]
     assert seen["raster"] == ["maize", "soy", "água"]

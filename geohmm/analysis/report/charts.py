@@ -15,7 +15,7 @@ from matplotlib import dates
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from geohmm.io.tables import xml_text
+from geohmm.io.markup import xml_text
 from geohmm.legend import Legend, mixed
 
 MOST_CLASSES = 16  # the largest are drawn
@@ -69,7 +69,7 @@ def profiles(image: xr.DataArray, codes: np.ndarray, legend: Legend, *, is_serie
 def suspects(curves: pd.DataFrame, fields: pd.DataFrame, classes: Any, legend: Legend) -> bytes:
     """A panel for each of the `fields`: its row of `curves`, over the grouped curves of two `classes`."""
     svg, rows = io.BytesIO(), ceil(len(fields) / 3)
-    colours = dict(zip(legend.names, legend.colours, strict=True))
+    colours = legend.colour_by_name
     quartiles = {name: members.quantile([0.25, 0.5, 0.75]).dropna(axis=1) for name, members in classes}
     with _figure(svg, (9.2, 2.3 * rows)) as figure:
         for ax, (number, field) in zip(_panels(figure, len(fields), rows, 3), fields.iterrows(), strict=True):
@@ -86,7 +86,7 @@ def suspects(curves: pd.DataFrame, fields: pd.DataFrame, classes: Any, legend: L
 
 def accuracy_by_date(rows: dict[str, Any], legend: Legend) -> bytes | None:
     """A line for each of the `classes` that the map still has, from their accuracies under each date."""
-    names, colours = rows.pop("classes", ()), dict(zip(legend.names, legend.colours, strict=True))
+    names, colours = rows.pop("classes", ()), legend.colour_by_name
     if len(rows) < 2 or not {*names} <= {*colours}:
         return None
     svg, days, table = io.BytesIO(), np.array([*rows], "M8[D]"), 100 * np.array([*rows.values()], float).T

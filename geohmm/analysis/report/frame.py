@@ -25,13 +25,8 @@ class Frame:
 
     @classmethod
     def of(cls, grid: Grid) -> "Frame":
-        (rows, cols), areas = grid.shape, PixelAreas(grid)
-        down = across = np.sqrt(areas.pixel_m2)
-        north = np.full(2, np.nan)  # how far north lie the next row and the next column
-        if areas.to_lonlat:
-            moves = areas.sides(*np.divide(grid.shape, 2))
-            down, across = np.linalg.norm(moves, axis=1)
-            north = moves[:, 2] / (down, across)
+        (rows, cols), (sides, rises) = grid.shape, PixelAreas(grid).central_sides()
+        (down, across), north = sides, rises / sides
         known = np.isfinite(across * down) and across * down > 0
         across, down = (across, down) if known else (1, 1)
         metres = max(cols * across, rows * down) / SIDE

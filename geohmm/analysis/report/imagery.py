@@ -1,6 +1,5 @@
 """What the report shows of the mapped scene: its clearest picture, and how each class looks in it."""
 
-import logging
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import compress
@@ -10,21 +9,22 @@ import numpy as np
 import xarray as xr
 from affine import Affine
 
+from geohmm.engine.cells import CELL
 from geohmm.engine.sample import even_ranks
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.indices import INDICES
 from geohmm.io.raster.align import Alignment, footprint
 from geohmm.io.raster.grid import Grid
+from geohmm.io.raster.nodata import Storage
 from geohmm.io.reader import ReadWindow
-from geohmm.io.scene.open import examine_scene, physical_values, pixels_of
+from geohmm.io.scene.open import examine_scene, pixels_of
 from geohmm.io.source import Source
+from geohmm.model.bands import FEW_BANDS
 from geohmm.window import Window
 
-TILE = 512
 MOST_VALUES = 4e8  # that are read for the charts; a larger scene is sampled in tiles
 CLEAR = 0.98  # a picture with this share of the map in view needs no other date
 MOST_DATES = 4  # in a composite
-FEW_BANDS = 8
 SPARSER = 4  # the charts take every fourth pixel of the picture
 # Band triples to show as red, green and blue; the best for crops first.
 _VIEWS = (("swir1", "nir", "red"), ("nir", "red", "green"), ("red", "green", "blue"))
@@ -101,7 +101,6 @@ class Imagery:
 
     def _with(self, bands: Any) -> xr.DataArray:
         """The scene opened again, so that only these bands are read. Its notes have been given already."""
-        log = logging.getLogger("geohmm")
         log.addFilter(hush := lambda record: False)
         try:
             return examine_scene(self.image, **self.options | {"bands": list(map(str, bands))})
@@ -117,16 +116,15 @@ class Imagery:
         if (part := footprint(grid, image) & image.extent).is_empty:
             raise GeohmmError("the image does not overlap the map; give the image that was mapped")
         image_step = max(round(step * np.sqrt(part.size / np.prod(grid.shape))), 1)
-        tiles = part.cut(TILE)
+        tiles = part.cut(CELL)
         ranks = even_ranks(len(tiles), np.zeros(1))[0]
-        tiles = list(compress(tiles, ranks < most_values / (len(scene) * TILE**2)))
+        tiles = list(compress(tiles, ranks < most_values / (len(scene) * CELL**2)))
         small = _thinned_grid(image.window(part), image_step)
         values = np.full((len(scene), *small.shape), np.nan, np.float32)
-        storage = np.array([scene["scale"], scene["offset"], scene["nodata"]])
         thinned = Source(pixels_of(scene)).map(partial(_every_nth, part, image_step), tiles, title="Drawing")
         for tile, stored in zip(tiles, thinned, strict=True):
             covered = Window(*(-(-edge // image_step) for edge in tile.within(part)))
-            values[:, *covered.slices] = physical_values(storage, stored)
+            values[:, *covered.slices] = Storage.of(scene).physical(stored)
         target = _thinned_grid(grid, step)
         moved, _ = Alignment.between(small, target, "the image").read(
             lambda window: values[:, *window.slices], target.extent, np.full(len(scene), np.nan, np.float32)

@@ -1,6 +1,5 @@
 """Read what a map shows at reference points, polygons or pixels, and pair the classes of the two."""
 
-import logging
 from dataclasses import dataclass
 from dataclasses import field as default
 from typing import Any, Literal
@@ -12,7 +11,7 @@ import shapely
 from geohmm.analysis.maps import GAP_NAMES, align_map, class_places, gather, unnamed_fills, whole_legend
 from geohmm.analysis.survey.estimators import Crosstab
 from geohmm.analysis.zones import Zones
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.maps.open import LabelMap, check_value_count
 from geohmm.io.names import find_name
 from geohmm.io.scene.bands import listed
@@ -22,8 +21,6 @@ from geohmm.io.vector.rasterize import feature_crs, feature_runs, in_pixels
 from geohmm.io.vector.read import is_vector, name_of, read_features
 from geohmm.io.zonal import Outlines, count_values
 from geohmm.legend import Legend, MapLegend
-
-log = logging.getLogger("geohmm")
 
 _DESIGN = ("point", "map_value", "stratum", "weight", "stratum_ha")
 _DRAW = ("draw", "frame", "zone", "zone_sum", "part_sum")  # other samples may mean anything by these

@@ -9,7 +9,6 @@ latitude, as a text that fits a Shapefile's 254 letters. It tells which points o
 ground.
 """
 
-import logging
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,11 +26,9 @@ from geohmm.analysis.survey.estimators import Crosstab, Sample, district_areas, 
 from geohmm.analysis.survey.intervals import ratio
 from geohmm.analysis.survey.reference import Reference
 from geohmm.analysis.zones import Tally, Zones
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.pixel_area import PixelAreas
 from geohmm.io.raster.grid import apply
-
-log = logging.getLogger("geohmm")
 
 FEWEST = 4  # points that a stratum, zone or region needs to be weighted by itself
 SAME_GROUND = 1e-4  # areas that differ by a smaller share are one and the same

@@ -4,7 +4,6 @@ Points are allotted to groups of pixels that are alike in class, confidence and 
 each.
 """
 
-import logging
 import zlib
 from bisect import bisect_left
 from dataclasses import replace
@@ -30,7 +29,7 @@ from geohmm.analysis.survey.reference_sample import FEWEST, encode_frames
 from geohmm.analysis.survey.segments import draw_segments
 from geohmm.analysis.zones import Zones
 from geohmm.commands import checked
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.files import PathLike, ending_of
 from geohmm.io.maps.open import LabelMap, MapSource, recut
 from geohmm.io.parcels import check_parcels_output
@@ -47,7 +46,6 @@ from geohmm.legend import REJECTED_NAME, Legend, MapLegend
 if TYPE_CHECKING:
     import geopandas as gpd
 
-log = logging.getLogger("geohmm")
 
 DEFAULT_COUNT, DEFAULT_SEGMENTS = 500, 50
 MAX_COUNT = 1_000_000
@@ -138,7 +136,7 @@ def sample(
         squares = draw_segments(source, districts, segments, n or DEFAULT_SEGMENTS, seed)
         if output:
             form = replace(_form(whole_legend(source)), see_through=True)
-            write_frame(squares, "Polygon", output, overwrite=overwrite, style=form)
+            write_frame(squares, output, overwrite=overwrite, style=form)
         return squares
     source, areas = replace(source, codes=recut(source.codes, CHUNK)), PixelAreas(source.grid)
     whole = np.array([districts.whole])
@@ -187,7 +185,7 @@ def sample(
     if output and as_table:
         write_sheet(_as_table(points), output, overwrite=overwrite)
     elif output:
-        write_frame(points, "Point", output, overwrite=overwrite, style=_form(legend))
+        write_frame(points, output, overwrite=overwrite, style=_form(legend))
     return points
 
 

@@ -1,6 +1,5 @@
 """An area frame: draw square segments from a map, and weigh the polygons that were surveyed in them."""
 
-import logging
 from typing import Any
 
 import dask.array as da
@@ -17,15 +16,13 @@ from geohmm.analysis.survey.reference import Reference
 from geohmm.analysis.survey.reference_sample import SURELY, UNSAMPLED, UnfitSample
 from geohmm.analysis.survey.regression import Segments, district_estimates, regression_estimate
 from geohmm.analysis.zones import Tally, Zones
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.maps.open import LabelMap, recut
 from geohmm.io.pixel_area import PixelAreas
 from geohmm.io.raster.grid import Grid, apply
 from geohmm.io.scene.bands import listed
 from geohmm.io.tables import numbers
 from geohmm.io.zonal import Outlines, count_values
-
-log = logging.getLogger("geohmm")
 
 FEWEST_SEGMENTS = 10  # in a survey, and in each of the blocks that are strata where there are no zones
 MOST_SQUARES = 10**7
@@ -45,7 +42,7 @@ def draw_segments(source: LabelMap, zones: Zones, metres: float, count: int, see
         raise GeohmmError(
             f"the ground holds {len(rows):,} segments of {metres:g} m, not {count:,}; lower -n or --segments"
         )
-    if count < (fewest := max(FEWEST_SEGMENTS, 2 * np.count_nonzero(np.unique(zone_of_square)))):
+    if count < (fewest := max(FEWEST_SEGMENTS, 2 * len(np.unique(zone_of_square[rows, cols])))):
         raise GeohmmError(f"{count} segments are too few for an estimate; raise -n to {fewest} or more")
     strata = zones.names[zone_of_square[rows, cols] - 1] if zones else _blocks(cols, count // FEWEST_SEGMENTS)
     members, rng = pd.Series(strata).groupby(strata).indices.values(), np.random.default_rng(seed)
@@ -71,10 +68,7 @@ def draw_segments(source: LabelMap, zones: Zones, metres: float, count: int, see
 
 def _sides(grid: Grid, metres: float) -> np.ndarray:
     """Return the rows and columns of a square of this size at the map's centre."""
-    areas = PixelAreas(grid)
-    steps = np.sqrt(areas.pixel_m2)
-    if areas.to_lonlat:
-        steps = np.linalg.norm(areas.sides(*np.divide(grid.shape, 2)), axis=1)
+    steps, _ = PixelAreas(grid).central_sides()
     if np.isnan(steps).any():
         raise GeohmmError("--segments needs metres, and the map has no CRS or pixel size; georeference it")
     sides = np.rint(np.minimum(metres / steps, grid.shape)).astype(int)
@@ -196,7 +190,7 @@ def _designed_parts(reference: Reference) -> gpd.GeoDataFrame:
     parts = gpd.GeoDataFrame(reference.segments)
     for field in ("weight", "stratum_segments"):
         parts[field] = numbers(parts[field], reference.name)
-    parts["stratum"] = parts["stratum"].fillna("").astype(str)
+    parts["stratum"] = parts["stratum"].astype(object).fillna("").astype(str)
     on_top, squares = parts.loc[parts["weight"].isna(), ["label", "geometry"]], parts.dropna(subset="weight")
     pieces = on_top.reset_index().overlay(squares.drop(columns="label"), keep_geom_type=True)
     parts = pd.concat([parts.drop(pieces.pop("index")), pieces[pieces.area > SLIVERS]])

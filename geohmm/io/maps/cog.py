@@ -35,9 +35,7 @@ CLASSIC_BYTES = 2**32 - 2**24  # of blocks, past which a file is a BigTIFF
 BlockIndex = tuple[int, int, int]
 Span = tuple[int, int]  # a block's offset and size in the draft, where blocks lie as they came
 
-_SUBFILE, _WIDTH, _HEIGHT, _OFFSETS, _SIZES = 254, 256, 257, 324, 325
-# The tags that say how pixels are stored; an overview has no others.
-_STORAGE = {258, 259, 262, 277, 284, 317, 320, 322, 323, 338, 339, 42113}
+_SUBFILE, _WIDTH, _HEIGHT, _OFFSETS, _SIZES, _NODATA = 254, 256, 257, 324, 325, 42113
 _LONG, _LONG8 = 4, 16
 _TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 7: 1, 11: 4, 12: 8, 16: 8}
 # By version number, for TIFF and BigTIFF: an offset's type, and the forms of an offset, count and entry.
@@ -243,7 +241,10 @@ def _header(template: bytes, shapes: list[np.ndarray], levels: list[list[Span]])
                     long_values.append((len(value), len(out) - word.size, value))
             link = len(out)
             out += bytes(word.size)
-            directory = {tag: tags[tag] for tag in _STORAGE & set(tags)} | {_SUBFILE: numbers(1)}
+            # An overview has TIFF's own tags, and of the private ones only the nodata value.
+            directory = {tag: tags[tag] for tag in tags if tag < 2**15 or tag == _NODATA} | {
+                _SUBFILE: numbers(1)
+            }
         # Short ones first, so that a reader's first request has all but the lists of blocks.
         for size, place, value in sorted(long_values):
             word.pack_into(out, place, len(out))

@@ -2,7 +2,6 @@
 
 import glob
 import json
-import logging
 import operator
 import os
 import re
@@ -21,13 +20,14 @@ import xarray as xr
 from dask.utils import key_split
 
 from geohmm.compute.runner import visit_chunks
-from geohmm.errors import GeohmmError, public
+from geohmm.compute.scopes import setting
+from geohmm.errors import GeohmmError, log, public
 from geohmm.files import RASTERS, PathLike, ending_of, is_path
 from geohmm.io.maps.styles import TAGS, geohmm_tags, read_style
 from geohmm.io.raster.align import Alignment
 from geohmm.io.raster.array import CHUNK, open_dataset
 from geohmm.io.raster.file import Raster, is_zarr
-from geohmm.io.raster.gdal import closing_after_reads
+from geohmm.io.raster.gdal import keeps_handles
 from geohmm.io.raster.grid import Grid, spatial_dims
 from geohmm.io.raster.nodata import storables
 from geohmm.io.scene.arrays import as_data_array
@@ -35,8 +35,6 @@ from geohmm.io.scene.open import open_stored
 from geohmm.io.scene.region import file_and_band
 from geohmm.kernels.runs import runs_in
 from geohmm.legend import REJECTED, Legend, MapLegend
-
-log = logging.getLogger("geohmm")
 
 MapSource = PathLike | xr.DataArray | np.ndarray
 
@@ -223,7 +221,7 @@ def _read_map(source: MapSource) -> xr.DataArray:
     if is_zarr(path):
         array = _single_band(_stored_raster(path, band), path).chunk(CHUNK)
         return array.assign_attrs(geohmm_tags(array.attrs), source_files=[os.path.abspath(path)])  # noqa: PTH100
-    with closing_after_reads():
+    with setting(keeps_handles, False):
         tiles = _tiles_in(path) or [path]
         if mosaic := len(tiles) > 1:
             _check_side_by_side(tiles)

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, ElementTree, SubElement, fromstring, indent
+from xml.etree.ElementTree import fromstring
 
 import pandas as pd
 import rasterio
@@ -13,14 +13,14 @@ import rasterio.shutil
 from rasterio.enums import ColorInterp
 from rasterio.io import DatasetReader, MemoryFile
 
+from geohmm.io.markup import render_xml, xml_text
 from geohmm.io.scene.region import open_band
-from geohmm.io.tables import find_column, to_numbers, xml_text
+from geohmm.io.tables import find_column, to_numbers
 from geohmm.legend import REJECTED_NAME, Legend, MapLegend, rgb, to_hex
 
 TAGS = ("geohmm_legend", "geohmm_run", "geohmm_classes")
 
 _HEADERS = {"2": "name", "3": "min", "5": "value"}  # by GDAL's usage of a column
-_MAX_CATEGORY = 65535  # category names are a list that starts at value 0
 # The columns of the attribute table, with GDAL's type (0 integer, 1 real, 2 text) and usage of each.
 _COLUMNS = (
     ("Value", "0", "5"), ("Count", "1", "1"), ("Class", "2", "2"),
@@ -98,43 +98,18 @@ def _names_in(table: pd.DataFrame, texts: list[str]) -> dict[int, str]:
 
 def write_sidecars(path: Path, legend: Legend, counts: Mapping[int, int]) -> None:
     """Write the files beside a map that give GDAL, QGIS and ArcGIS its class names and colours."""
-    style = Element("qgis", version="3.22", styleCategories="Symbology", creator="geohmm")
-    renderer = SubElement(SubElement(style, "pipe"), "rasterrenderer", type="paletted", band="1", opacity="1")
-    palette, names, rows = SubElement(renderer, "colorPalette"), {}, []
-    for value, name, colour in sorted(legend.entries):
-        name = names[value] = xml_text(name)
-        SubElement(palette, "paletteEntry", value=str(value), label=name, color=colour, alpha="255")
-        rows.append(list(map(str, (value, counts.get(value, 0), name, *rgb(colour)))))
-    _write_xml(path.with_suffix(".qml"), style)
-    _write_gdal_table(Path(f"{path}.aux.xml"), names, rows)
+    entries, sidecar = sorted(legend.entries), Path(f"{path}.aux.xml")
+    path.with_suffix(".qml").write_text(render_xml("raster.qml", entries=entries), "utf-8")
+    rows = [
+        [xml_text(str(cell)) for cell in (value, counts.get(value, 0), name, *rgb(colour))]
+        for value, name, colour in entries
+    ]
+    # GDAL has already written this file if the CRS does not fit in GeoTIFF keys.
+    start = sidecar.read_text("utf-8").rpartition("</")[0] if sidecar.exists() else "<PAMDataset>\n"
+    band = render_xml("band.aux.xml", names=MapLegend.of(legend).names, columns=_COLUMNS, rows=rows)
+    sidecar.write_text(start + band, "utf-8")
     Path(f"{path}.vat.dbf").write_bytes(_dbase_table(rows))
     Path(f"{path}.vat.cpg").write_text("UTF-8")
-
-
-def _write_gdal_table(path: Path, names: dict[int, str], rows: list[list[str]]) -> None:
-    """Write the category names and the attribute table as GDAL keeps them."""
-    # GDAL has already written this file if the CRS does not fit in GeoTIFF keys.
-    root = fromstring(path.read_bytes()) if path.exists() else Element("PAMDataset")
-    band = SubElement(root, "PAMRasterBand", band="1")
-    if names and min(names) >= 0 and max(names) <= _MAX_CATEGORY:
-        categories = SubElement(band, "CategoryNames")
-        for value in range(max(names) + 1):
-            SubElement(categories, "Category").text = names.get(value)
-    table = SubElement(band, "GDALRasterAttributeTable", tableType="thematic")
-    for index, column in enumerate(_COLUMNS):
-        definition = SubElement(table, "FieldDefn", index=str(index))
-        for tag, text in zip(("Name", "Type", "Usage"), column, strict=True):
-            SubElement(definition, tag).text = text
-    for index, row in enumerate(rows):
-        element = SubElement(table, "Row", index=str(index))
-        for cell in row:
-            SubElement(element, "F").text = cell
-    _write_xml(path, root)
-
-
-def _write_xml(path: Path, root: Element) -> None:
-    indent(root)
-    ElementTree(root).write(path, encoding="utf-8")
 
 
 def _dbase_table(rows: list[list[str]]) -> bytes:

@@ -1,6 +1,5 @@
 """Recognise downloads by their file names, and describe each as a granule."""
 
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,14 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from geohmm.errors import GeohmmError, public
+from geohmm.errors import GeohmmError, log, public
 from geohmm.io.products.catalogue import DEFAULT_BANDS, DOWNLOADS, Product
 from geohmm.io.products.granule import Band, Granule, iso_date
 from geohmm.io.products.scaling import UNSCALED, Delivery
 from geohmm.io.raster.fetch import contents, file_name, metadata_text, without_query
 from geohmm.io.raster.gdal import is_remote, local_path
-
-log = logging.getLogger("geohmm")
 
 _METADATA = r".*(_MTL\.\w+|\.xml|\.json)"
 _EXTRAS = rf"{_METADATA}|.*(AOT|WVP|TCI|PVI|preview|thumbnail).*"

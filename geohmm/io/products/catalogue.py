@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from geohmm.io.products import quality_layers as layers
 from geohmm.io.products.quality_layers import QualityLayer
 from geohmm.io.products.scaling import (
+    TEN_THOUSANDTHS,
     UNDECLARED,
     UNSCALED,
     Calibrate,
@@ -44,7 +45,6 @@ def _bands(table: str, prefix: str = "") -> dict[str, str]:
     return {name: prefix + code for name, code in (entry.split("=") for entry in table.split())}
 
 
-_TEN_THOUSANDTHS = (1e-4, 0.0)
 _COLLECTION_2 = (2.75e-5, -0.2)
 
 _TM = "blue=1 green=2 red=3 nir=4 swir1=5 swir2=7"
@@ -92,7 +92,7 @@ def _landsat(sensor: str, letters: str, satellites: str, reflective: str, extra:
         masks = (layers.PIXEL_QA, layers.CFMASK, replace(layers.CFMASK, word="fmask"))
         bands = _bands(reflective, prefix)
         return Product(
-            f"Landsat {sensor} {name}", bands, _TEN_THOUSANDTHS, (-9999, 20000), pattern, masks=masks
+            f"Landsat {sensor} {name}", bands, TEN_THOUSANDTHS, (-9999, 20000), pattern, masks=masks
         )
 
     first, first_ard = dated("L1..", r"01_\w\w"), dated("(?:CU|AK|HI)", r"C01_V\d\d")
@@ -118,7 +118,7 @@ def _landsat(sensor: str, letters: str, satellites: str, reflective: str, extra:
 
 def _hls(kind: str, bands: Mapping[str, str]) -> Product:
     files = rf"(?P<id>HLS\.{kind}\.T\w{{5}}\.(?P<date>\d{{7}})T\d{{6}}\.v2\.\d)\.(?P<code>\w+)\.tiff?"
-    return Product(f"HLS {kind}", bands, _TEN_THOUSANDTHS, (-9999,), files, masks=(layers.FMASK,))
+    return Product(f"HLS {kind}", bands, TEN_THOUSANDTHS, (-9999,), files, masks=(layers.FMASK,))
 
 
 def _sentinel2(level: str, sign: str, mask: QualityLayer) -> Product:
@@ -142,7 +142,7 @@ def _theia(sensor: str, satellites: str, codes: Mapping[str, str], kind: str) ->
     bands = {name: f"{kind}_{code.replace('B0', 'B')}" for name, code in codes.items()}
     masks = tuple(replace(layers.CLM, word=f"CLM_{grid}") for grid in ("R1", "R2", "XS"))
     name = f"{sensor} L2A from Theia ({kind})"
-    return Product(name, bands, _TEN_THOUSANDTHS, (-10000,), files, masks=masks, partial=True)
+    return Product(name, bands, TEN_THOUSANDTHS, (-10000,), files, masks=masks, partial=True)
 
 
 def _planet(count: str, sign: str, table: str) -> list[Product]:
@@ -150,7 +150,7 @@ def _planet(count: str, sign: str, table: str) -> list[Product]:
         both = rf"^(?=.*{word}){sign}"
         return Product(f"PlanetScope {count} {kind}", _bands(table), scaling, sign=both, in_order=True)
 
-    return [row("surface reflectance", _TEN_THOUSANDTHS, "_SR"), row("radiance", UNSCALED, "AnalyticMS")]
+    return [row("surface reflectance", TEN_THOUSANDTHS, "_SR"), row("radiance", UNSCALED, "AnalyticMS")]
 
 
 # An export's sign is sought in its band codes in rising order, its quality layers, and its file's name.
@@ -205,25 +205,25 @@ PRODUCTS = (
     Product(
         "FORCE Level 2",
         {name: name for name in (*DEFAULT_BANDS, "rededge1", "rededge2", "rededge3", "broadnir")},
-        _TEN_THOUSANDTHS,
+        TEN_THOUSANDTHS,
         (-9999,),
         sign=r"LEVEL2_(LND\d\d|SEN2[A-D])_",
     ),
     Product(
         "Digital Earth Australia",
         {name: rf"nbart_{re.sub(r'(?=[12])', '_', name)}(_1)?" for name in DEFAULT_BANDS},
-        _TEN_THOUSANDTHS,
+        TEN_THOUSANDTHS,
         (-999,),
         sign="nbart_",
     ),
-    Product("HLS L30", _bands(_OLI, "B"), _TEN_THOUSANDTHS, (-9999,), sign="HLS.?L30"),
-    Product("HLS S30", _S30, _TEN_THOUSANDTHS, (-9999,), sign=r"HLS.?S30|B8A.*Fmask"),
+    Product("HLS L30", _bands(_OLI, "B"), TEN_THOUSANDTHS, (-9999,), sign="HLS.?L30"),
+    Product("HLS S30", _S30, TEN_THOUSANDTHS, (-9999,), sign=r"HLS.?S30|B8A.*Fmask"),
     Product("Landsat OLI Collection 2", _bands(_OLI, "B"), _COLLECTION_2, sign=f"{_IS_LEVEL_2}.*({_IS_OLI})"),
     Product(
         "Landsat TM or ETM+ Collection 2", _bands(_TM, "B"), _COLLECTION_2, sign=f"{_IS_LEVEL_2}.*({_IS_TM})"
     ),
-    Product("Landsat OLI from ESPA", _bands(_OLI, "sr_band"), _TEN_THOUSANDTHS, (-9999, 20000), sign=_IS_OLI),
-    Product("Landsat TM from ESPA", _bands(_TM, "sr_band"), _TEN_THOUSANDTHS, (-9999, 20000), sign=_IS_TM),
+    Product("Landsat OLI from ESPA", _bands(_OLI, "sr_band"), TEN_THOUSANDTHS, (-9999, 20000), sign=_IS_OLI),
+    Product("Landsat TM from ESPA", _bands(_TM, "sr_band"), TEN_THOUSANDTHS, (-9999, 20000), sign=_IS_TM),
     # Nothing tells the sensor, so the bands keep their codes.
     Product(
         "Landsat Collection 2", {f"SR_B{n}": f"SR_B{n}" for n in range(1, 8)}, _COLLECTION_2, sign=r"SR_B\d"
@@ -241,7 +241,7 @@ PRODUCTS = (
     Product(
         "Sentinel-2 from Earth Engine",
         _MSI,
-        _TEN_THOUSANDTHS,
+        TEN_THOUSANDTHS,
         sign=r"QA[126]0|TCI_R|MSK_CLDPRB|MSK_CLASSI_OPAQUE|\dT\d{6}_\d{8}T\d{6}_T\d\d[A-Z]{3}",
         may_be_raised=True,
     ),
@@ -256,7 +256,7 @@ PRODUCTS = (
     Product(
         "MODIS",
         _MODIS,
-        _TEN_THOUSANDTHS,
+        TEN_THOUSANDTHS,
         (-28672, -3000),
         sign=r"M[OYC]D(09|13|43)[A-Z]|sur_refl_b|Nadir_Reflectance|(250m|500m|1_km)_16_days|(Summary|Detailed)QA",
     ),

@@ -4,7 +4,6 @@ A file, band or variable is such a layer if its name holds a row's word, with an
 """
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -23,74 +22,53 @@ _TERM = re.compile(
 class Flags:
     """A value is a gap if it passes any of the tests, unless it is `clear`."""
 
+    text: str  # the values, as `parse` reads them
     meaning: str
-    patterns: tuple[int, ...] = ()  # it has all bits of one of these
-    codes: tuple[int, ...] = ()  # it is one of these
-    clear: tuple[int, ...] = ()
-    fields: tuple[tuple[int, int], ...] = ()  # (mask, value): these bits of it hold that value
-    usable: tuple[float, float] | None = None  # for scores rather than codes: it lies outside this range
+    codes: tuple[int, ...]  # it is one of these
+    fields: tuple[tuple[int, int], ...]  # (mask, value): these bits of it hold that value
+    limits: tuple[tuple[str, float], ...]  # for scores rather than codes: it is "<" or ">" one of these
+    clear: tuple[int, ...]
 
     @classmethod
-    def parse(cls, text: str) -> "Flags":
+    def parse(cls, text: str, meaning: str = "") -> "Flags":
         """Read values as users write them: `3,8-10`, `<0.6`, `bits:1,2,7+8` or `bits:0+!1 not:5`."""
-        found: dict[str, list] = {"code": [], "bit": [], "not": []}
-        kind, limits = "code", {"<": -np.inf, ">": np.inf}
-        for term in re.split(r"[,;\s]+", re.sub(r"(?<=[:<>+])\s+|\s+(?=[:+])", "", text.strip().lower())):
-            match = _TERM.fullmatch(term)
+        found: dict[str, list] = {"code": [], "bit": [], "limit": [], "not": []}
+        terms, kind = (
+            re.split(r"[,;\s]+", re.sub(r"(?<=[:<>+])\s+|\s+(?=[:+])", "", text.strip().lower())),
+            "code",
+        )
+        for match in map(_TERM.fullmatch, terms):
             kind = ((match and match["kind"]) or kind).removesuffix("s")
             if not match or (match["bits"] and kind != "bit"):
                 raise GeohmmError(
                     f"cannot read the values {text!r}; write them as in 3,8-10 or bits:1,2 or <0.6"
                 )
             if match["side"]:
-                limits[match["side"]] = float(match["limit"])
+                found["limit"].append((match["side"], float(match["limit"])))
             elif match["bits"]:
                 found[kind].append(match["bits"])
             else:
                 found[kind] += range(int(match["first"]), int(match["last"] or match["first"]) + 1)
-        groups = [str(group).split("+") for group in found["bit"]]
-        if not all(0 <= int(bit.lstrip("!")) < 32 for group in groups for bit in group):
-            raise GeohmmError(f"cannot read the values {text!r}; bits count from 0 to 31")
-        fields = [
-            (
-                sum({1 << int(bit.lstrip("!")) for bit in group}),
-                sum({1 << int(b) for b in group if b[0] != "!"}),
+        for at, group in enumerate(str(group).split("+") for group in found["bit"]):
+            bits = {int(bit.lstrip("!")): bit[0] != "!" for bit in group}
+            if not all(0 <= bit < 32 for bit in bits):
+                raise GeohmmError(f"cannot read the values {text!r}; bits count from 0 to 31")
+            found["bit"][at] = (
+                sum(1 << bit for bit in bits),
+                sum(is_set << bit for bit, is_set in bits.items()),
             )
-            for group in groups
-        ]
-        usable = (limits["<"], limits[">"]) if np.isfinite([*limits.values()]).any() else None
-        return cls(f"values {text}", (), (*found["code"],), (*found["not"],), (*fields,), usable)
-
-    @property
-    def text(self) -> str:
-        """The values, as `parse` reads them."""
-        limits = [f"{side}{limit:g}" for side, limit in zip("<>", self.usable or (), strict=False)]
-        bits = [
-            "+".join("!" * (not value >> bit & 1) + str(bit) for bit in range(32) if mask >> bit & 1)
-            for mask, value in (*zip(self.patterns, self.patterns, strict=True), *self.fields)
-        ]
-        parts: dict[str, Sequence] = {
-            "": [*self.codes, *(one for one in limits if "inf" not in one)],
-            "bits:": bits,
-            "not:": self.clear,
-        }
-        return " ".join(kind + ", ".join(map(str, terms)) for kind, terms in parts.items() if terms)
+        # A spreadsheet would take 3,8 without the space for a number.
+        return cls(", ".join(terms), meaning or f"values {text}", *map(tuple, found.values()))
 
     def flagged(self, values: np.ndarray) -> np.ndarray:
-        outside = self.usable and (values < self.usable[0]) | (values > self.usable[1])
-        if outside is not None and not (self.codes or self.fields or self.clear):
-            return outside
-        if values.dtype.kind == "f":
+        gaps = np.full(values.shape, not (self.codes or self.fields or self.limits))
+        for side, limit in self.limits:
+            gaps |= values < limit if side == "<" else values > limit
+        if values.dtype.kind == "f" and (self.codes or self.fields or self.clear):
             values = _as_codes(values)
-        # Masks are cast, since an export may have narrowed the layer's type.
-        stored = np.array([sum(bit for bit in self.patterns if bit.bit_count() == 1)]).astype(values.dtype)
-        gaps = (values & stored) != 0
-        if outside is not None:
-            gaps |= outside
-        elif self.clear and not (self.patterns or self.codes or self.fields):
-            gaps[...] = True
-        for mask, value in (*((bits, bits) for bits in self.patterns if bits.bit_count() > 1), *self.fields):
-            gaps |= (values & np.array([mask]).astype(values.dtype)) == value
+        for mask, value in self.fields:
+            bits = values.view(f"u{values.itemsize}")  # an export may have narrowed the layer's type
+            gaps |= bits & (mask & np.iinfo(bits.dtype).max) == value
         for code in self.codes:
             gaps |= values == code
         for code in self.clear:
@@ -118,28 +96,21 @@ class QualityLayer:
         return bool(_pattern(self.word).fullmatch(code))
 
 
-def _bits(*numbers: int) -> tuple[int, ...]:
-    return tuple(1 << number for number in numbers)
-
-
-def _unless_zero(meaning: str) -> Flags:
-    return Flags(meaning, usable=(0, 0))
+def _mask(word: str, values: str, meaning: str, indexes: tuple[int, ...] = (1,)) -> QualityLayer:
+    return QualityLayer(word, Flags.parse(values, meaning), indexes)
 
 
 # The "clear" bit of QA_PIXEL is not used: USGS reports it faulty for Landsat 4 to 7.
-QA_PIXEL = QualityLayer("QA_PIXEL", Flags("QA_PIXEL fill, cloud, cirrus and shadow", _bits(0, 1, 2, 3, 4)))
-BQA = QualityLayer("BQA", Flags("BQA fill, cloud, cirrus and shadow", (*_bits(0, 4), 0b11 << 7, 0b11 << 11)))
-EARLY_BQA = QualityLayer("BQA", Flags("BQA fill, cloud and cirrus", (1, 0b11 << 12, 0b11 << 14)))
-PIXEL_QA = QualityLayer("pixel_qa", Flags("pixel_qa fill, cloud and shadow", _bits(0, 3, 5)))
-CFMASK = QualityLayer("cfmask", Flags("cfmask fill, cloud and shadow", codes=(2, 4, 255)))
+QA_PIXEL = _mask("QA_PIXEL", "bits:0-4", "QA_PIXEL fill, cloud, cirrus and shadow")
+BQA = _mask("BQA", "bits:0,4,7+8,11+12", "BQA fill, cloud, cirrus and shadow")
+EARLY_BQA = _mask("BQA", "bits:0,12+13,14+15", "BQA fill, cloud and cirrus")
+PIXEL_QA = _mask("pixel_qa", "bits:0,3,5", "pixel_qa fill, cloud and shadow")
+CFMASK = _mask("cfmask", "2,4,255", "cfmask fill, cloud and shadow")
 # HLS never writes 5, which is water in the Fmask of other archives.
-FMASK = QualityLayer("Fmask", Flags("Fmask cloud, its surroundings and shadow", _bits(1, 2, 3), clear=(5,)))
-SCL = QualityLayer("SCL", Flags("SCL fill, defects, cloud, cirrus and shadow", codes=(0, 1, 3, 8, 9, 10)))
-CLASSI = QualityLayer("MSK_CLASSI_B00", Flags("MSK_CLASSI cloud and cirrus", codes=(1,)), indexes=(1, 2))
-CLM = QualityLayer("CLM", _unless_zero("CLM cloud and shadow"))
-
-# Cloud states 1 and 2 are cloudy and mixed; 3 is "not set, assumed clear".
-_MODIS_STATE = Flags("state cloud, cirrus and shadow", (*_bits(2, 10), 0b11 << 8), fields=((3, 1), (3, 2)))
+FMASK = _mask("Fmask", "bits:1-3 not:5", "Fmask cloud, its surroundings and shadow")
+SCL = _mask("SCL", "0,1,3,8,9,10", "SCL fill, defects, cloud, cirrus and shadow")
+CLASSI = _mask("MSK_CLASSI_B00", "1", "MSK_CLASSI cloud and cirrus", (1, 2))
+CLM = _mask("CLM", "<0 >0", "CLM cloud and shadow")
 
 _ANCILLARY = (
     # Angles. Sentinel-1's is plain `angle`, but slope_angle is a feature.
@@ -166,11 +137,10 @@ _ANCILLARY = (
 
 # The first row that fits is taken.
 LAYERS = (
-    QualityLayer(
-        "oa_fmask", Flags("Fmask fill, cloud and shadow", codes=(0, 2, 3))
-    ),  # Digital Earth Australia
-    QualityLayer("QAI", Flags("QAI fill, cloud and shadow", _bits(0, 1, 2, 3))),  # FORCE
-    QualityLayer("CMASK", Flags("CMASK cloud", codes=(255,))),  # Brazil Data Cube
+    # Digital Earth Australia, FORCE and Brazil Data Cube
+    _mask("oa_fmask", "0,2,3", "Fmask fill, cloud and shadow"),
+    _mask("QAI", "bits:0-3", "QAI fill, cloud and shadow"),
+    _mask("CMASK", "255", "CMASK cloud"),
     # Landsat and HLS
     QA_PIXEL,
     PIXEL_QA,
@@ -178,34 +148,30 @@ LAYERS = (
     QualityLayer("cfmask_conf"),
     CFMASK,
     FMASK,
-    # Sentinel-2 as from ESA, SNAP, Earth Engine, Theia and Sentinel Hub
-    QualityLayer("scene_classification_map"),  # Copernicus Browser's coloured picture of SCL
-    QualityLayer(
-        "scl_(nodata|saturated|dark|cloud|(not_)?vegetat(ed|ion)|water|unclassified|thin|snow)"
-    ),  # SNAP's
+    # Sentinel-2. Copernicus Browser's coloured picture of SCL and SNAP's layer for each class are no masks.
+    QualityLayer("scene_classification_map"),
+    QualityLayer("scl_(nodata|saturated|dark|cloud|(not_)?vegetat(ed|ion)|water|unclassified|thin|snow)"),
     replace(SCL, word="SCL|(quality_)?scene_classification"),
     CLASSI,
-    QualityLayer("QA60", Flags("QA60 cloud and cirrus", _bits(10, 11))),
-    QualityLayer(
-        "MSK_CLASSI_(OPAQUE|CIRRUS)|(B_)?(opaque|cirrus)_clouds", _unless_zero("opaque cloud and cirrus")
-    ),
-    QualityLayer(
-        "MSK_CLDPRB|CLD(?=.\\d0m)|(quality_)?cloud_confidence",
-        Flags("cloud probability over 50%", usable=(0, 50)),
-    ),
-    QualityLayer("cs_cdf|^cs$", Flags("Cloud Score+ under 0.6", usable=(0.6, float("inf")))),
+    _mask("QA60", "bits:10,11", "QA60 cloud and cirrus"),
+    _mask("MSK_CLASSI_(OPAQUE|CIRRUS)|(B_)?(opaque|cirrus)_clouds", "<0 >0", "opaque cloud and cirrus"),
+    _mask(r"MSK_CLDPRB|CLD(?=.\d0m)|(quality_)?cloud_confidence", "<0 >50", "cloud probability over 50%"),
+    _mask("cs_cdf|^cs$", "<0.6", "Cloud Score+ under 0.6"),
     CLM,
-    QualityLayer("^dataMask", Flags("dataMask", codes=(0,))),
+    _mask("^dataMask", "0", "dataMask"),
     # PlanetScope
-    QualityLayer("udm2", Flags("udm2 cloud, haze and shadow", codes=(1,)), indexes=(3, 4, 5, 6)),
-    QualityLayer("(DN_)?udm1?", _unless_zero("udm fill, cloud and defects")),
+    _mask("udm2", "1", "udm2 cloud, haze and shadow", (3, 4, 5, 6)),
+    _mask("(DN_)?udm1?", "<0 >0", "udm fill, cloud and defects"),
     # MODIS, and VIIRS, whose reliability has other ranks
     QualityLayer("(VNP|VJ1)13.*pixel_reliability"),
-    QualityLayer(
-        "pixel_reliability|Summary_QA", Flags("pixel reliability fill and cloud", codes=(-1, 3, 255))
+    _mask("pixel_reliability|Summary_QA", "3,255,-1", "pixel reliability fill and cloud"),
+    _mask("VI_Quality|Detailed_QA", "bits:1", "VI quality cloud and fill"),
+    # Cloud states 1 and 2 are cloudy and mixed; 3 is "not set, assumed clear".
+    _mask(
+        "(sur_refl_)?state_(250m|500m|1km)|sur_refl_state|State_QA",
+        "bits:2,10,8+9,0+!1,!0+1",
+        "state cloud, cirrus and shadow",
     ),
-    QualityLayer("VI_Quality|Detailed_QA", Flags("VI quality cloud and fill", _bits(1))),
-    QualityLayer("(sur_refl_)?state_(250m|500m|1km)|sur_refl_state|State_QA", _MODIS_STATE),
     *map(QualityLayer, _ANCILLARY),
 )
 

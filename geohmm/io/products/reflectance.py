@@ -4,7 +4,6 @@ Users rescale files and catalogues mislabel them, so names and metadata are chec
 """
 
 import itertools
-import logging
 import math
 import re
 from collections import defaultdict
@@ -18,17 +17,22 @@ from zlib import crc32
 
 import numpy as np
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.products.catalogue import EXPORTS, Product
 from geohmm.io.products.granule import Band, Granule, read_samples
-from geohmm.io.products.scaling import SENTINEL2_SCALE, UNSCALED, Scaling, is_as_delivered, offset_shown
+from geohmm.io.products.scaling import (
+    SENTINEL2_SCALE,
+    TEN_THOUSANDTHS,
+    UNSCALED,
+    Scaling,
+    is_as_delivered,
+    offset_shown,
+)
 from geohmm.io.raster.fetch import file_name, in_threads, natural_order
 from geohmm.io.raster.file import Raster
 from geohmm.io.raster.gdal import is_remote
 from geohmm.io.raster.grid import Grid
 from geohmm.window import Window
-
-log = logging.getLogger("geohmm")
 
 _SIDE = 128  # pixels of a sampled window
 _CENTRE, _THIRDS = (0.4,), (0.0, 0.5, 1.0)  # 0.4 keeps the window off the corner where four blocks meet
@@ -217,7 +221,7 @@ def _with_export_scaling(dates: list[Granule], product: Product) -> list[Granule
             if np.isfinite(values).any():
                 quartiles.append(np.nanpercentile(values, 75))
                 break
-    for scale, offset in usual, (1e-4, 0.0):
+    for scale, offset in usual, TEN_THOUSANDTHS:
         if (
             quartiles
             and _REFLECTANCE[0] < np.median(quartiles) * scale + np.nan_to_num(offset) < _REFLECTANCE[1]

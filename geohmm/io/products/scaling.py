@@ -5,7 +5,6 @@ From processing baseline 04.00 on, stored values are 10,000 x reflectance + 1000
 """
 
 import json
-import logging
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,15 +17,15 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.raster.fetch import file_name, metadata_text
 from geohmm.io.raster.file import Raster
-
-log = logging.getLogger("geohmm")
 
 Item = dict[str, Any]  # a STAC item or a part of one
 Scaling = tuple[float, float]
 UNSCALED = (1.0, 0.0)
+SENTINEL2_SCALE = 1e-4
+TEN_THOUSANDTHS = (SENTINEL2_SCALE, 0.0)
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def full_range(_delivery: Delivery, paths: Mapping[str, str]) -> dict[str, Scali
 
 def unless_floats(_delivery: Delivery, paths: Mapping[str, str]) -> dict[str, Scaling]:
     """Scale bands that hold 10,000 x reflectance, unless the tool that cut them out has done so."""
-    return {code: (1e-4, 0.0) for code, path in paths.items() if "int" in Raster.open(path).dtypes[0]}
+    return {code: TEN_THOUSANDTHS for code, path in paths.items() if "int" in Raster.open(path).dtypes[0]}
 
 
 def stac_scalings(asset: Item) -> list[Scaling | None]:
@@ -109,7 +108,6 @@ def _toa_scaling(fields: dict[str, str], band: str, identifier: str) -> Scaling:
     return scale, offset
 
 
-SENTINEL2_SCALE = 1e-4
 RAISED = -0.1  # the offset of values that hold the 1000
 UNDECLARED = (SENTINEL2_SCALE, math.nan)
 
@@ -141,7 +139,7 @@ def is_as_delivered(scale: float, offset: float) -> bool:
 def asset_scalings(item: Item, asset: Item) -> list[Scaling | None]:
     """Correct `stac_scalings`, as Earth Search keeps an offset that it has taken off the values."""
     applied = item.get("properties", {}).get("earthsearch:boa_offset_applied")
-    return [(SENTINEL2_SCALE, 0.0) if applied else scaling for scaling in stac_scalings(asset)]
+    return [TEN_THOUSANDTHS if applied else scaling for scaling in stac_scalings(asset)]
 
 
 def baseline_of(item: Item) -> str:

@@ -1,7 +1,6 @@
 """A season from STAC items: finding them, choosing among them and opening their assets."""
 
 import json
-import logging
 import os
 import re
 from collections import Counter
@@ -14,7 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, parse_qsl, urlencode, urljoin, urlsplit
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
+from geohmm.files import is_path
 from geohmm.io.products.acquisitions import Acquisition, acquisitions_in, identifier_in
 from geohmm.io.products.granule import Band, Granule
 from geohmm.io.products.quality_layers import layer_of
@@ -49,8 +49,6 @@ def readable(href: str) -> str:
     return to_sign(href)
 
 
-log = logging.getLogger("geohmm")
-
 Season = tuple[str, str]  # its first and its last day
 
 _COLLECTION = re.compile(r"(?P<root>https?://[^?]+)/collections/(?P<name>[^/?]+)(/items)?/?(\?.*)?")
@@ -60,7 +58,7 @@ _PAGE_SIZE = 100
 
 def is_stac(source: object) -> bool:
     """Return whether this is a STAC file or address, or items of pystac or pystac-client."""
-    if isinstance(source, str | os.PathLike):
+    if is_path(source):
         path = os.fspath(source)
         if re.fullmatch(r"(?!zarr\.|.*_MTL\.).*\.(geo)?json", file_name(path), re.IGNORECASE):
             return True
@@ -75,7 +73,7 @@ def items_of(source: Any, area: "Geometry | None", season: Season | None) -> lis
 
     Only a search uses `area` and `season`.
     """
-    if not isinstance(source, str | os.PathLike):
+    if not is_path(source):
         return list(_from_objects(source))
     if not is_remote(path := os.fspath(source)):
         return list(_from_file(Path(path).expanduser().absolute().as_posix(), set()))
@@ -218,7 +216,7 @@ def granules_of_items(
     source: Any, *, aoi: Any, season: Season | None, clouds: bool, wanted: Collection[str] = ()
 ) -> list[Granule]:
     """Return a granule for each item in the area and season, by date. `wanted` names the bands to read."""
-    name = source if isinstance(source, str | os.PathLike) else "the STAC input"
+    name = source if is_path(source) else "the STAC input"
     area = _in_degrees(aoi)
     try:
         found = items_of(source, area, season)

@@ -6,8 +6,8 @@ import re
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -22,6 +22,7 @@ from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetReader
 from rasterio.session import DummySession
 
+from geohmm.compute.scopes import SharedScope
 from geohmm.errors import GeohmmError, public
 from geohmm.io.raster.kept import cache_folder
 from geohmm.io.raster.signing import is_renewable, signed
@@ -100,38 +101,25 @@ _CACHE_BYTES = 32 * 2**20  # GDAL's default is 5% of the machine's memory, in ev
 _IDLE_HANDLES = min(os.sysconf("SC_OPEN_MAX") // 2, 2048) if hasattr(os, "sysconf") else 2048
 _LARGE_BLOCK, _HEAVY_HANDLES = 2**20, 16
 
+# Files that are named while this is False close with the last `gdal_scope`, as Windows locks open files.
 keeps_handles = ContextVar("keeps_handles", default=True)
 
-_lock = threading.RLock()
 _idle: dict[DatasetReader, "GdalFile"] = {}  # open datasets that no thread is using, oldest first
-_scopes: list[object] = []
-_undo = ExitStack()
+_scope = SharedScope()
 
 
-@contextmanager
-def gdal_scope(cache_bytes: int = _CACHE_BYTES) -> Iterator[None]:
-    """Cap GDAL's cache, unless the user has, and accept rasters without georeferencing.
+def gdal_scope(cache_bytes: int = _CACHE_BYTES) -> AbstractContextManager[None]:
+    """Cap GDAL's cache, unless the user has, and accept rasters without georeferencing."""
+    return _scope.entered(_prepare, cache_bytes)
 
-    Both settings are process-wide, so the first thread to enter makes them and the last to leave undoes them.
-    """
-    with _lock:
-        if not _scopes:
-            if "GDAL_CACHEMAX" not in {*os.environ, *enclosing_settings()}:
-                _undo.callback(set_gdal_config, "GDAL_CACHEMAX", get_gdal_config("GDAL_CACHEMAX"))
-                set_gdal_config("GDAL_CACHEMAX", cache_bytes)
-            # Not `catch_warnings`, which would also undo what other threads have set meanwhile.
-            warnings.filterwarnings(
-                "ignore", "Dataset has no geotransform|The given matrix", NotGeoreferencedWarning
-            )
-            _undo.callback(_remove_filter, warnings.filters[0])
-        _scopes.append(None)
-    try:
-        yield
-    finally:
-        with _lock:
-            del _scopes[-1:]
-            if not _scopes:
-                _undo.close()
+
+def _prepare(cache_bytes: int) -> None:
+    if "GDAL_CACHEMAX" not in {*os.environ, *enclosing_settings()}:
+        _scope.undo.callback(set_gdal_config, "GDAL_CACHEMAX", get_gdal_config("GDAL_CACHEMAX"))
+        set_gdal_config("GDAL_CACHEMAX", cache_bytes)
+    # Not `catch_warnings`, which would also undo what other threads have set meanwhile.
+    warnings.filterwarnings("ignore", "Dataset has no geotransform|The given matrix", NotGeoreferencedWarning)
+    _scope.undo.callback(_remove_filter, warnings.filters[0])
 
 
 def _remove_filter(entry: object) -> None:
@@ -139,19 +127,9 @@ def _remove_filter(entry: object) -> None:
         warnings.filters.remove(entry)  # type: ignore[attr-defined]
 
 
-@contextmanager
-def closing_after_reads() -> Iterator[None]:
-    """Have the files that are named inside close with the last `gdal_scope`, as Windows locks open files."""
-    token = keeps_handles.set(False)
-    try:
-        yield
-    finally:
-        keeps_handles.reset(token)
-
-
 def _take(file: "GdalFile") -> DatasetReader | None:
     """Take an idle dataset of this file from the pool. Files are read in turn, so the search is short."""
-    with _lock:
+    with _scope.lock:
         for dataset, owner in _idle.items():
             if owner.path == file.path and owner.version == file.version:
                 del _idle[dataset]
@@ -167,7 +145,7 @@ def _close(file: "GdalFile") -> None:
 @atexit.register
 def close_files(keep: int = 0) -> None:
     """Close the datasets that are not in use, but for `keep` of the latest."""
-    with _lock:
+    with _scope.lock:
         while len(_idle) > keep:
             del _idle[dataset := next(iter(_idle))]
             dataset.close()
@@ -175,8 +153,7 @@ def close_files(keep: int = 0) -> None:
 
 def _forget() -> None:
     """Empty the pool in a forked child, which would share each file's position with its parent."""
-    global _lock
-    _lock = threading.RLock()
+    _scope.lock = threading.RLock()
     _idle.clear()
 
 
@@ -309,11 +286,11 @@ class GdalFile:
         """
         # An open TIFF holds on to its last block, and a large one takes far longer to decode than to open.
         is_heavy = dataset.driver == "GTiff" and prod(dataset.block_shapes[0]) >= _LARGE_BLOCK
-        with _lock:
+        with _scope.lock:
             _idle[dataset] = self
             close_files(keep=_HEAVY_HANDLES if is_heavy else _IDLE_HANDLES)
         if not self.stays_open:
-            _undo.callback(_close, self)
+            _scope.undo.callback(_close, self)
 
     def _explain(self, error: BaseException) -> str:
         """Turn GDAL's error into one line with the cause and the remedy."""

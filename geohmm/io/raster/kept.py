@@ -4,8 +4,8 @@ Each entry is one checksummed file that moves into place whole, so a killed run 
 Its name is a hash, and it holds no address.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from hashlib import sha256
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 
 import zstandard
 
+from geohmm.compute.scopes import setting
 from geohmm.errors import GeohmmError
 from geohmm.files import PathLike, write_whole
 from geohmm.version import __version__
@@ -20,14 +21,9 @@ from geohmm.version import __version__
 cache_folder = ContextVar("cache_folder", default="")
 
 
-@contextmanager
-def keeping_in(folder: PathLike | None) -> Iterator[None]:
+def keeping_in(folder: PathLike | None) -> AbstractContextManager[None]:
     """Have the remote files that are named inside keep what they fetch in this folder."""
-    token = cache_folder.set(str(Path(folder).expanduser().absolute()) if folder else "")
-    try:
-        yield
-    finally:
-        cache_folder.reset(token)
+    return setting(cache_folder, str(Path(folder).expanduser().absolute()) if folder else "")
 
 
 def kept(folder: str, key: object, fetch: Callable[[], Any]) -> Any:

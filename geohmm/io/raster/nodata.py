@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,3 +41,37 @@ def write_nodata(values: Iterable[np.ndarray], gaps: np.ndarray | np.bool_, noda
             band *= keep
         else:
             np.copyto(band, band.dtype.type(value), where=gaps)
+
+
+def with_nan_gaps(stored: np.ndarray, nodata: np.ndarray) -> np.ndarray:
+    """Return stored values (band, ...) as floats, with NaN for gaps."""
+    values = stored.astype(np.promote_types(stored.dtype, np.float32))
+    for band, gap in zip(values, nodata.astype(values.dtype), strict=True):
+        np.putmask(band, (band == gap) | np.isinf(band), np.nan)
+    return values
+
+
+class Storage(NamedTuple):
+    """How a scene stores each band: physical value = stored x scale + offset."""
+
+    scale: np.ndarray
+    offset: np.ndarray
+    nodata: np.ndarray
+
+    @classmethod
+    def of(cls, scene: Any) -> "Storage":
+        """Read the coordinates of a stored scene."""
+        return cls(*(np.array(scene[name], float) for name in cls._fields))
+
+    @classmethod
+    def plain(cls, bands: int) -> "Storage":
+        """Describe physical values, with NaN for gaps."""
+        return cls(np.ones(bands), np.zeros(bands), np.full(bands, np.nan))
+
+    def physical(self, stored: np.ndarray) -> np.ndarray:
+        """Return the physical values of `stored` (band, ...), with NaN for gaps."""
+        values = with_nan_gaps(stored, self.nodata)
+        for band, scale, offset in zip(values, self.scale.tolist(), self.offset.tolist(), strict=True):
+            band *= scale
+            band += offset
+        return values

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from pathlib import Path
+from typing import Any
 from xml.sax.saxutils import escape
 
 import numpy as np
@@ -24,10 +25,9 @@ from geohmm.window import Window
 LARGE = 64 * 2**20  # bytes of pixels; a smaller file is simply one block
 BLOCK_BYTES = 4 * 2**20  # of rows that are decoded at once
 STREAMED_ROWS = 2000  # GDAL streams only a taller strip
-DEFLATE = 8, 32946
-# TIFF's codes: LZW, Deflate, LZMA and ZSTD take a predictor, and PackBits ignores one.
-PREDICTED, PACKBITS = (5, *DEFLATE, 34925, 50000), 32773
-PLAIN_COLOURS = 0, 1, 2, 3  # grey either way round, RGB and a palette; GDAL converts the others
+DEFLATE = "ADOBE_DEFLATE", "DEFLATE"
+PREDICTED = (*DEFLATE, "LZW", "LZMA", "ZSTD")  # PackBits ignores a predictor
+PLAIN_COLOURS = "MINISWHITE", "MINISBLACK", "RGB", "PALETTE"  # GDAL converts the others
 
 Take = Callable[[np.ndarray], None]  # receives each block as rows of bytes
 
@@ -39,7 +39,7 @@ class OneStrip:
     file: GdalFile
     shape: tuple[int, int, int]  # (row, column, band) of a strip
     dtype: np.dtype  # in the file's byte order
-    codec: int
+    codec: Any  # a member of tifffile.COMPRESSION
     predictor: int
     spans: tuple[tuple[int, int], ...]  # the offset and size of the strip, or of each band's
 
@@ -55,19 +55,18 @@ class OneStrip:
 
         with tifffile.TiffFile(file.path) as tiff:
             page, dtype = tiff.pages.first, np.dtype(dataset.dtypes[0]).newbyteorder(tiff.byteorder)  # type: ignore[arg-type]
+        codec, colours = (getattr(code, "name", "") for code in (page.compression, page.photometric))
         is_plain = (
-            page.compression in (*PREDICTED, PACKBITS)
+            codec in (*PREDICTED, "PACKBITS")
             and page.predictor in (1, 2, 3)
-            and page.photometric in PLAIN_COLOURS
+            and colours in PLAIN_COLOURS
             and (page.fillorder, page.bitspersample, page.is_tiled) == (1, 8 * dtype.itemsize, False)
         )
         if not (is_plain and page.rowsperstrip >= rows and all((*page.dataoffsets, *page.databytecounts))):
             return None
         spans = tuple(zip(page.dataoffsets, page.databytecounts, strict=True))
-        predictor = int(page.predictor) if page.compression in PREDICTED else 1
-        return cls(
-            file, (rows, cols, dataset.count // len(spans)), dtype, int(page.compression), predictor, spans
-        )
+        predictor = int(page.predictor) if codec in PREDICTED else 1
+        return cls(file, (rows, cols, dataset.count // len(spans)), dtype, page.compression, predictor, spans)
 
     def read(self, indexes: Sequence[int], window: Window) -> list[np.ndarray]:
         """Read bands, counted from 1. A strip is decoded when first needed, and kept on disk for the run."""
@@ -94,7 +93,7 @@ class OneStrip:
             wait(blocks[-2:-1])
             blocks.append(helper.submit(lambda: cache.spill(self._values(stored).transpose(2, 0, 1))))
 
-        decode = self._inflate if self.codec in DEFLATE else self._stream
+        decode = self._inflate if self.codec.name in DEFLATE else self._stream
         with ThreadPoolExecutor(1) as helper:
             try:
                 decode(*self.spans[strip], windows, take)

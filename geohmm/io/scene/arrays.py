@@ -1,6 +1,5 @@
 """Describe DataArrays, Datasets and NumPy arrays as granules."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.products.granule import TIMELESS, Band, Granule, numbered_bands
 from geohmm.io.products.quality_layers import layer_of
 from geohmm.io.raster.array import ArrayRaster, chunks_for, reader_of
@@ -21,8 +20,6 @@ from geohmm.io.raster.gdal import stamp
 from geohmm.io.raster.grid import Grid, decode_attributes, spatial_dims
 from geohmm.io.scene.names import dates_in, occurrences, spectral_word, terrain_word
 from geohmm.io.scene.reader import SceneReader, scene_reader_of
-
-log = logging.getLogger("geohmm")
 
 LARGE_CHUNKS = 96 * 2**20  # bytes of all bands at one place, beyond which stored chunks are kept on disk
 NODATA_ATTRIBUTES = ("_FillValue", "nodata", "missing_value")
@@ -291,7 +288,8 @@ def _bands(dimensions: Dimensions, variable: ArrayRaster) -> list[Band]:
         values, count = np.array(otherwise, float).ravel(), variable.count
         if len(values) not in (1, count) and len(set(values)) > 1:
             raise GeohmmError(
-                f"{variable.name} has {count} bands but {len(values)} {coordinate}s; correct or drop that attribute"
+                f"{variable.name} has {count} bands but {len(values)} {coordinate}s; "
+                "correct or drop that attribute"
             )
         return np.resize(values, count).tolist()
 

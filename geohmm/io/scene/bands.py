@@ -1,6 +1,5 @@
 """Put granules together as images, and choose among their bands by name or number."""
 
-import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
@@ -9,7 +8,7 @@ from functools import cached_property
 from itertools import filterfalse, starmap
 from typing import Any, TypeVar
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.indices import Index, index_named
 from geohmm.io.products.granule import Band, Granule, Naming
 from geohmm.io.raster.align import (
@@ -87,8 +86,6 @@ def listed(items: Sequence[object], most: int = 24) -> str:
     shown = ", ".join(map(str, items[:most]))
     return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
 
-
-log = logging.getLogger("geohmm")
 
 NEIGHBOURS = 0.5  # scenes that share less ground than this are hardly dates of one place
 

@@ -1,7 +1,6 @@
 """From paths, globs, folders, archives and arrays to granules."""
 
 import glob
-import logging
 import os
 import re
 from collections import defaultdict
@@ -15,7 +14,8 @@ import numpy as np
 import xarray as xr
 from rasterio.enums import ColorInterp
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
+from geohmm.files import ending_of
 from geohmm.io.products import stac
 from geohmm.io.products.acquisitions import acquisitions_in, of_metadata
 from geohmm.io.products.granule import TIMELESS, Band, Granule, numbered_bands
@@ -32,8 +32,6 @@ from geohmm.io.scene.bands import listed
 from geohmm.io.scene.fill import sample_windows
 from geohmm.io.scene.names import dates_in, occurrences, spectral_word, terrain_word
 from geohmm.io.scene.variables import file_layer, with_found_dates
-
-log = logging.getLogger("geohmm")
 
 _RASTERS = (
     ".tif", ".tiff", ".gtif", ".gtiff", ".geotiff", ".cog", ".jp2", ".j2k", ".vrt", ".nc", ".nc4", ".h5",
@@ -258,7 +256,7 @@ def granules_of_file(path: str) -> list[Granule]:
         found = [band for group in groups for band in granules_of_file(group.as_posix())[0].bands]
         finest = {band.name: band for band in reversed(found) if band.name in _EOPF_BANDS}
         return [Granule(path, numbered_bands(finest[name] for name in _EOPF_BANDS if name in finest))]
-    if is_zarr(path) or (Path(path).suffix.lower() in (".nc", ".nc4") and Path(path).is_file()):
+    if is_zarr(path) or (ending_of(path) in (".nc", ".nc4") and Path(path).is_file()):
         dataset = open_dataset(path)
         if images := images_in(dataset):
             y = spatial_dims(images[0])[0]
@@ -333,9 +331,9 @@ def _open(path: str) -> Raster:
 def _granule(raster: Raster) -> Granule:
     outline, alpha = [], _alpha(raster)
     if raster.has_mask:
-        outline.append(Band("", raster, MASK_BAND, flags=Flags("the file's mask", codes=(0,))))
+        outline.append(Band("", raster, MASK_BAND, flags=Flags.parse("0", "the file's mask")))
     if alpha:
-        outline.append(Band("", raster, alpha, flags=Flags("the alpha band", usable=(1e-6, np.inf))))
+        outline.append(Band("", raster, alpha, flags=Flags.parse("<1e-6", "the alpha band")))
     about = zip(raster.descriptions, raster.scales, raster.offsets, raster.valid, strict=True)
     bands = tuple(
         Band(text or "", raster, n, scale, offset, valid=valid, number=n, default=n not in raster.bad)

@@ -7,7 +7,6 @@
 5. A value on which a class was trained is ground.
 """
 
-import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -17,12 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from geohmm.errors import log
 from geohmm.io.products.granule import Granule, read_samples
 from geohmm.io.raster.nodata import storables
 from geohmm.io.scene.bands import Image
 from geohmm.window import Window
-
-log = logging.getLogger("geohmm")
 
 _IMPOSSIBLE = (-32768, -9999, -32767, -99999)
 _HUGE = 1e30

@@ -106,7 +106,8 @@ def info(input: Any, output: PathLike | None = None, *, overwrite: bool = False,
     if output is not None:
         if ending_of(output) != ".csv" or table["path"].str.fullmatch(r"the array|array \d+").any():
             raise GeohmmError(
-                "a band table is a CSV list of files; end the output's name in .csv, and give files, not arrays"
+                "a band table is a CSV list of files; end the output's name in .csv, "
+                "and give files, not arrays"
             )
         check_sheet_output(output, overwrite=overwrite, inputs=source_files(scene))
         write_sheet(relative_to(table, output), output, overwrite=overwrite)

@@ -26,7 +26,7 @@ from geohmm.io.raster.array import lazy_array, maker_of, read_windows, reader_of
 from geohmm.io.raster.fetch import in_threads
 from geohmm.io.raster.file import is_zarr
 from geohmm.io.raster.kept import keeping_in
-from geohmm.io.raster.nodata import is_missing
+from geohmm.io.raster.nodata import Storage
 from geohmm.io.reader import Mapped, Pixels
 from geohmm.io.scene.bands import (
     BandChoice,
@@ -147,7 +147,7 @@ def examine_scene(input: Any, **options: Any) -> xr.DataArray:
 
 def show_scene(stored: xr.DataArray, again: Callable[[], xr.DataArray] | None = None) -> xr.DataArray:
     """Show a stored scene in physical values, and remember the way back."""
-    convert = partial(physical_values, np.array([stored[name].values for name in _STORAGE]))
+    convert = partial(Storage.physical, Storage.of(stored))
     pixels, dtype = pixels_of(stored), np.promote_types(stored.dtype, np.float32)
     name = f"physical-{tokenize(stored.data.name, convert.args)}"
     if pixels.reader:  # so that a small slice reads little
@@ -158,16 +158,6 @@ def show_scene(stored: xr.DataArray, again: Callable[[], xr.DataArray] | None = 
     scene = stored.drop_vars(_STORAGE).copy(data=data)
     _stored[maker_of(data)] = stored, again
     return scene.assign_attrs(_FillValue=dtype.type(np.nan))
-
-
-def physical_values(storage: np.ndarray, stored: np.ndarray) -> np.ndarray:
-    """Convert values (band, y, x) by the rows scale, offset and nodata of `storage`."""
-    out = stored.astype(np.promote_types(stored.dtype, np.float32))
-    for values, band, (scale, offset, nodata) in zip(out, stored, storage.T.tolist(), strict=True):
-        values *= scale
-        values += offset
-        values[is_missing(band, nodata)] = np.nan
-    return out
 
 
 def _as_stored(item: Any, compute: bool) -> Any:

@@ -1,6 +1,5 @@
 """The part of a scene to map: `aoi` keeps an area and `mask` leaves one out. Labels are opened like masks."""
 
-import logging
 import os
 import re
 from dataclasses import replace
@@ -12,8 +11,8 @@ import numpy as np
 import xarray as xr
 from rasterio.warp import transform_bounds
 
-from geohmm.errors import GeohmmError, public
-from geohmm.files import name_of
+from geohmm.errors import GeohmmError, log, public
+from geohmm.files import is_path, name_of
 from geohmm.io.products.granule import Band, Granule, Naming
 from geohmm.io.products.quality_layers import Flags, layer_of
 from geohmm.io.raster.align import (
@@ -36,8 +35,6 @@ from geohmm.io.scene.reader import Mask
 from geohmm.io.vector.read import is_vector, read_features
 from geohmm.window import Window
 
-log = logging.getLogger("geohmm")
-
 
 def open_aligned(source: Any, grid: Grid) -> tuple[Band, Alignment]:
     """Open labels or a mask, from a file, FILE:BAND or an array. It must be one band that overlaps `grid`.
@@ -49,7 +46,7 @@ def open_aligned(source: Any, grid: Grid) -> tuple[Band, Alignment]:
         raster, index = open_band(path, choice)
         layer = layer_of(raster.descriptions[index - 1] or "")
         band = Band("", raster, index, flags=layer.flags if layer else None)
-    elif isinstance(source, str | os.PathLike):
+    elif is_path(source):
         band = Band("", Raster.open(path))
     elif isinstance(source, list | tuple) and np.ndim(source) < 2:
         raise GeohmmError("labels and masks come as one file or array, not as a list; merge them first")
@@ -88,7 +85,7 @@ def _as_raster(array: xr.DataArray, name: str) -> ArrayRaster:
 
 def file_and_band(source: Any) -> tuple[Any, str | None]:
     """Split FILE:BAND. Anything else, such as a URL or GDAL's name for a variable, has no band."""
-    if isinstance(source, str | os.PathLike) and not os.path.exists(source):  # noqa: PTH110
+    if is_path(source) and not os.path.exists(source):  # noqa: PTH110
         found = re.fullmatch(r"(.+\.\w{2,7}):([^:/\\]+)", os.fspath(source))
         if found and (is_remote(found[1]) or os.path.exists(found[1])):  # noqa: PTH110
             return found[1], found[2]
@@ -97,7 +94,7 @@ def file_and_band(source: Any) -> tuple[Any, str | None]:
 
 def source_and_values(source: Any) -> tuple[Any, str | None]:
     """Split FILE=VALUES or FILE:BAND=VALUES."""
-    is_text = isinstance(source, str | os.PathLike) and not os.path.exists(source)  # noqa: PTH110
+    is_text = is_path(source) and not os.path.exists(source)  # noqa: PTH110
     found = is_text and re.fullmatch(r"([^?]+\.\w{2,7}(?::[^:/\\=]+)?)=([^/\\]+)", os.fspath(source))
     return (found[1], found[2]) if found else (source, None)
 
@@ -138,7 +135,7 @@ def without_mask_band(granules: list[Granule], mask: Any) -> list[Granule]:
 
 def is_raster(aoi: Any) -> bool:
     """Return whether an area of interest is a raster, and neither polygons nor bounds."""
-    if isinstance(aoi, str | os.PathLike):
+    if is_path(aoi):
         return not is_vector(aoi) and bool(re.search(r"\.[a-z]\w+([:=?]|/?$)", os.fspath(aoi), re.IGNORECASE))
     return isinstance(aoi, xr.DataArray | np.ndarray) and aoi.ndim > 1
 
@@ -148,9 +145,7 @@ def area_to_search(aoi: Any) -> Any:
     if not is_raster(aoi):
         return aoi
     source = file_and_band(source_and_values(aoi)[0])[0]
-    grid = (
-        Raster.open(source).grid if isinstance(source, str | os.PathLike) else Grid.of(as_data_array(source))
-    )
+    grid = Raster.open(source).grid if is_path(source) else Grid.of(as_data_array(source))
     return transform_bounds(grid.crs, "EPSG:4326", *grid.bounds) if grid.crs else None
 
 
@@ -168,7 +163,8 @@ def region_of(grid: Grid, aoi: Any, mask: Any) -> tuple[Mask, list[str], list[st
         window &= window_over(Grid(grid.shape), shapely.total_bounds(shapes))
         if window.is_empty or not shapely.area(shapes).any():
             raise GeohmmError(
-                f"{name_of(aoi)} encloses no part of the scene; give --aoi polygons that overlap it, and check their CRS"
+                f"{name_of(aoi)} encloses no part of the scene; "
+                "give --aoi polygons that overlap it, and check their CRS"
             )
         parts.append((f"outside {name_of(aoi)}", partial(_burn, shapes, 0)))
     elif aoi is not None:

@@ -1,7 +1,6 @@
 """The band table: a row for each band of each file, which states all that the rules would otherwise find."""
 
 import math
-import os
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -14,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from geohmm.errors import GeohmmError, public
-from geohmm.files import ending_of, path_and_layer
+from geohmm.files import ending_of, is_path, path_and_layer
 from geohmm.io.products.granule import TIMELESS, Band, Granule
 from geohmm.io.products.quality_layers import Flags
 from geohmm.io.products.stac import readable, resolved
@@ -33,7 +32,7 @@ ROLES = "feature", "mask", "ignore"
 
 
 def is_band_table(source: Any) -> bool:
-    if isinstance(source, str | os.PathLike):
+    if is_path(source):
         return ending_of(path_and_layer(source)[0]) in (".csv", ".tsv", ".xlsx")
     return isinstance(source, pd.DataFrame)
 

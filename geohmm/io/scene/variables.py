@@ -1,6 +1,5 @@
 """Give every granule its date and its masks, and every band its variable."""
 
-import logging
 import math
 import re
 from collections import Counter, defaultdict
@@ -10,7 +9,7 @@ from itertools import filterfalse, islice
 from pathlib import PurePosixPath
 from posixpath import dirname
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.products.granule import TIMELESS, Band, Granule
 from geohmm.io.products.quality_layers import QualityLayer, layer_of
 from geohmm.io.raster.align import same_ground, shared_ground
@@ -196,9 +195,6 @@ def _masked_by(mask: Granule, images: list[Granule]) -> list[Granule]:
     for fits in preferences:
         images = list(filter(fits, images)) or images
     return images
-
-
-log = logging.getLogger("geohmm")
 
 
 def with_variables(granules: list[Granule], *, mosaic: bool) -> list[Granule]:

@@ -1,19 +1,16 @@
 """What the attributes of features say: their class, and the season that they are dated to."""
 
-import logging
 from collections.abc import Collection
 from functools import cache, partial
 
 import pandas as pd
 
-from geohmm.errors import GeohmmError
+from geohmm.errors import GeohmmError, log
 from geohmm.io.names import BLANKS, class_key, headed, name_key, one_spelling, tidy
 from geohmm.io.tables import find_column, to_numbers
 from geohmm.io.vector.read import FOLDER, note_skipped
 from geohmm.legend import MAX_CODE, Legend
 from geohmm.options import MAX_CLASSES
-
-log = logging.getLogger("geohmm")
 
 # What a header says of its column, as patterns for `headed`
 _USUAL = "(class|label|crop|landcover|landuse|category)(name|type|code|value|id)?"

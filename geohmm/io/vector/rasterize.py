@@ -1,6 +1,5 @@
 """Put points, lines and polygons on a raster's pixels."""
 
-import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,12 +10,11 @@ from rasterio.crs import CRS
 from rasterio.features import rasterize
 from rasterio.transform import GCPTransformer, RPCTransformer
 
+from geohmm.errors import log
 from geohmm.io.raster.align import describe_bounds, no_overlap
 from geohmm.io.raster.grid import Grid, apply
 from geohmm.kernels.runs import CELL, runs_of
 from geohmm.window import Window
-
-log = logging.getLogger("geohmm")
 
 _CHUNK = 4 * CELL
 

@@ -1,6 +1,5 @@
 """Points, lines and polygons from a vector file, a table or a GeoDataFrame."""
 
-import logging
 import re
 import sqlite3
 import struct
@@ -15,7 +14,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 
-from geohmm.errors import GeohmmError, public, public_name, unreadable
+from geohmm.errors import GeohmmError, log, public, public_name, unreadable
 from geohmm.files import PARQUET, RASTERS, PathLike, Scratch, ending_of, is_path, name_of, path_and_layer
 from geohmm.io.names import column_key, headed, name_key
 from geohmm.io.raster.align import describe_bounds
@@ -25,7 +24,6 @@ from geohmm.io.tables import TABLE_SUFFIXES, chosen_layer, encoding_of, numbers,
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame, GeoSeries
 
-log = logging.getLogger("geohmm")
 
 FOLDER = "folder"  # the attribute that holds a placemark's KML folder
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from dataclasses import field as default
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
-from xml.etree.ElementTree import Element, SubElement, tostring
 
 import pyarrow as pa
 import pyproj
+import shapely
 
 from geohmm.errors import GeohmmError
 from geohmm.files import LAYERS, PARQUET, PathLike, check_output, ending_of, may_style, staged
-from geohmm.io.tables import xml_text
+from geohmm.io.markup import render_xml
 from geohmm.io.vector.read import query_geopackage
 
 if TYPE_CHECKING:
@@ -30,14 +30,6 @@ _OPTIONS = {
 _CONTENTS = (
     "SELECT table_name FROM gpkg_contents UNION SELECT name FROM sqlite_master WHERE name = 'qgis_projects'"
 )
-
-_OTHER_COLOUR = "#bdbdbd"
-# By geometry: the symbol's type, its layer's class, the option that takes the colour, and other options.
-_SYMBOLS = {
-    "Point": ("marker", "SimpleMarker", "color", {"outline_color": "#000000", "size": "2.6"}),
-    "LineString": ("line", "SimpleLine", "line_color", {"line_width": "0.6"}),
-    "Polygon": ("fill", "SimpleFill", "color", {"outline_color": "#40000000", "outline_width": "0"}),
-}
 
 
 @dataclass(frozen=True)
@@ -57,59 +49,6 @@ class LayerStyle:
     outlined: str | None = None  # a QGIS expression: polygons for which it is true get a red outline
     see_through: bool = False  # so that an image shows under the polygons
 
-    def qml(self, geometry_type: str) -> str:
-        """Return the style as QGIS stores it."""
-        root = Element("qgis", version="3.22", creator="geohmm layer")
-        geometry = next((kind for kind in _SYMBOLS if kind in geometry_type), "Polygon")
-        kind, layer_class, colour_option, options = _SYMBOLS[geometry]
-        renderer = SubElement(root, "renderer-v2", type="categorizedSymbol", attr=self.field)
-        categories, symbols = SubElement(renderer, "categories"), SubElement(renderer, "symbols")
-        for at, value in enumerate({**self.colours, "": None}):  # QGIS takes "" for any other value
-            label = self.labels.get(value, str(value) or "other")
-            SubElement(categories, "category", value=str(value), symbol=str(at), label=label, render="true")
-            symbol = SubElement(
-                symbols, "symbol", type=kind, name=str(at), alpha="0.4" if self.see_through else "1"
-            )
-            colour = {colour_option: self.colours.get(value, _OTHER_COLOUR)}
-            _add_options(SubElement(symbol, "layer", {"class": layer_class}), colour | options)
-            if self.outlined:
-                _add_outline(symbol, self.outlined)
-        fields, editable = SubElement(root, "fieldConfiguration"), SubElement(root, "editable")
-        columns = SubElement(SubElement(root, "attributetableconfig"), "columns")
-        for name, choices in self.choices.items():
-            widget = SubElement(SubElement(fields, "field", name=name), "editWidget", type="ValueMap")
-            entries = SubElement(
-                _add_options(SubElement(widget, "config"), {}), "Option", type="List", name="map"
-            )
-            for shown, stored in choices.items():
-                _add_options(entries, {shown: stored})
-        for name in self.hidden:
-            SubElement(SubElement(fields, "field", name=name), "editWidget", type="Hidden")
-            SubElement(columns, "column", type="field", name=name, hidden="1", width="-1")
-        for name in self.read_only:
-            SubElement(editable, "field", name=name, editable="0")
-        return xml_text(tostring(root, encoding="unicode"))
-
-
-def _add_outline(symbol: Element, condition: str) -> None:
-    """Add a red outline to a symbol, which is drawn only where a QGIS expression is true."""
-    layer = SubElement(symbol, "layer", {"class": "SimpleLine"})
-    _add_options(layer, {"line_color": "#e00000", "line_width": "1", "draw_inside_polygon": "1"})
-    option = _add_options(SubElement(layer, "data_defined_properties"), {})
-    for name in "properties", "enabled":
-        option = SubElement(option, "Option", name=name, type="Map")
-    SubElement(option, "Option", name="active", type="bool", value="true")
-    SubElement(option, "Option", name="type", type="int", value="3")
-    SubElement(option, "Option", name="expression", type="QString", value=f"if({condition}, 1, 0)")
-
-
-def _add_options(parent: Element, options: Mapping[str, Any]) -> Element:
-    """Add a group of text options to an element, and return the group."""
-    group = SubElement(parent, "Option", type="Map")
-    for name, value in options.items():
-        SubElement(group, "Option", type="QString", name=name, value=str(value))
-    return group
-
 
 class Stream(NamedTuple):
     """A layer as batches whose `geometry` column is WKB. The style is read after the last batch."""
@@ -121,8 +60,14 @@ class Stream(NamedTuple):
     style: LayerStyle | None = None
 
     @classmethod
-    def of(cls, frame: "GeoDataFrame", geometry_type: str, style: LayerStyle | None = None) -> "Stream":
-        """Make a layer of a frame, without its index."""
+    def of(cls, frame: "GeoDataFrame", style: LayerStyle | None = None) -> "Stream":
+        """Make a layer of a frame, without its index. An empty one takes points."""
+        kinds = set(frame.geom_type) or {"Point"}
+        if kinds == {"Polygon", "MultiPolygon"}:  # a layer has one type
+            parts, owners = shapely.get_parts(frame.geometry, return_index=True)
+            frame = frame.set_geometry(shapely.multipolygons(parts, indices=owners), crs=frame.crs)
+            kinds.remove("Polygon")
+        geometry_type = "Unknown" if len(kinds) > 1 else kinds.pop()
         table = pa.Table.from_pandas(frame.to_wkb(), preserve_index=False)
         # A column with no value has no type, and GDAL writes no such column.
         types = {field.name: pa.string() if field.type == pa.null() else field.type for field in table.schema}
@@ -159,15 +104,10 @@ def check_features_output(
 
 
 def write_frame(
-    frame: "GeoDataFrame",
-    geometry_type: str,
-    path: PathLike,
-    *,
-    overwrite: bool,
-    style: LayerStyle | None = None,
+    frame: "GeoDataFrame", path: PathLike, *, overwrite: bool, style: LayerStyle | None = None
 ) -> None:
     """Write one layer, named after its file."""
-    write_layers({Path(path).stem: Stream.of(frame, geometry_type, style)}, path, overwrite=overwrite)
+    write_layers({Path(path).stem: Stream.of(frame, style)}, path, overwrite=overwrite)
 
 
 def write_layers(layers: Mapping[str, Stream], path: PathLike, *, overwrite: bool) -> None:
@@ -185,7 +125,7 @@ def write_layers(layers: Mapping[str, Stream], path: PathLike, *, overwrite: boo
             else:
                 _write_ogr(stream, scratch, name)
             if stream.style:
-                qml = stream.style.qml(stream.geometry_type)
+                qml = render_xml("layer.qml", geometry=stream.geometry_type, **vars(stream.style))
                 if ending == ".gpkg":
                     styles.append(_style_row(name, _free_name("geom", stream), qml))
                 elif may_style(Path(path)):

@@ -5,7 +5,8 @@ from typing import TypeVar
 import numpy as np
 from msgspec import Struct
 
-from geohmm.model.bands import Bands, Storage
+from geohmm.io.raster.nodata import Storage
+from geohmm.model.bands import Bands
 from geohmm.model.features.filters import Convert, Denoise
 from geohmm.model.features.season import GapFill, Project
 from geohmm.model.features.standardise import Standardise

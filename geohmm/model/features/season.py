@@ -10,10 +10,11 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from geohmm.indices import INDICES, REFLECTANCE
+from geohmm.io.raster.nodata import Storage
 from geohmm.kernels import planes
 from geohmm.kernels.lanes import WIDTH
 from geohmm.kernels.season import NO_PLANE, RUN, TALLIES, Plan, Room, fill, fill_and_project, observe
-from geohmm.model.bands import SAME_DATE, Bands, Storage
+from geohmm.model.bands import SAME_DATE, Bands
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.features.step import Step
 

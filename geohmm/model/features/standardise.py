@@ -5,9 +5,10 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
+from geohmm.io.raster.nodata import Storage
 from geohmm.kernels import planes
 from geohmm.kernels.planes import LARGEST, RING, standardise
-from geohmm.model.bands import Bands, Storage
+from geohmm.model.bands import Bands
 from geohmm.model.features.step import Step
 from geohmm.model.spectra import Spectra, fewest_bands
 
