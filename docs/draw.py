@@ -54,6 +54,23 @@ def screenshot(page, name, height):
     )
 
 
+def first_map(result):
+    with picture("season", "Three of", "eighteen", "cloudy dates", "The crop map", height=2.5) as axes:
+        for ax, first in zip(axes[:3], (3, 8, 13), strict=True):
+            show_image(ax, partly_cloudy(first))
+        show_map(axes[3], result.labels, result.model.legend)
+        legend = result.model.legend
+        keys = [plt.Rectangle((0, 0), 1, 1, color=colour) for colour in legend.colours]
+        axes[3].legend(keys, legend.names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def partly_cloudy(first):
+    """Of four dates from the `first`, the one whose corner is nearest to a third cloud."""
+    four = geohmm.open_scene(SEASON)[6 * first : 6 * first + 24]
+    at = 6 * int(abs(four[::6, *CORNER].isnull().mean(("y", "x")).values - 0.3).argmin())
+    return four[at : at + 6]
+
+
 def fields(legend):
     found = geohmm.fields(SEASON)
     with picture("fields", "An image", "geohmm fields", "geohmm segment --parcels") as (image, lines, crops):
@@ -76,10 +93,10 @@ def curves():
             ax.xaxis.set_major_formatter(plt.matplotlib.dates.DateFormatter("%b"))
             ax.set(ylim=(0, 1), ylabel="NDVI")
     scene, monthly = geohmm.open_scene(SEASON), geohmm.composite(SEASON, every=30)
-    cloudy = 6 * (8 + abs(scene[48:72:6, *CORNER].isnull().mean(("y", "x")).values - 0.4).argmin())
-    month = 6 * int((scene["time"][cloudy] - scene["time"][0]).dt.days // 30)
+    cloudy = partly_cloudy(8)
+    month = 6 * int((cloudy["time"][0] - scene["time"][0]).dt.days // 30)
     with picture("composite", "One date", "geohmm composite --every 30", "geohmm phenology: start") as axes:
-        show_image(axes[0], scene[cloudy : cloudy + 6])
+        show_image(axes[0], cloudy)
         show_image(axes[1], monthly[month : month + 6])
         start = geohmm.phenology(SEASON)[0][CORNER]
         plt.colorbar(show(axes[2], start, start), label="day of the year", shrink=0.8)
@@ -131,6 +148,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         geohmm.demo(".")
         mapped = geohmm.segment(SEASON, train="fields.gpkg")
+        first_map(mapped)
         fields(mapped.model.legend)
         curves()
         areas(mapped)

@@ -39,14 +39,13 @@ class Farm:
         """Return stored values (band, y, x). Fields differ in soil and vigour, and are sown early or late."""
         *leaves, peak, length, winter = np.array([*CROPS.values()])[self.crops].T
         generator = np.random.default_rng(day.year)
-        lateness, vigour, soil = generator.normal((0, 1, 1), (7, 0.03, 0.1), (len(peak), 3)).T
-        cover = winter + (0.95 - winter) * np.exp(
-            -(abs((day.timetuple().tm_yday - peak - lateness) / length) ** 3)
-        )
-        percent = (cover * vigour * leaves + (1 - cover) * soil * SOIL)[:, self.fields]
-        percent += (
-            noise * NOISE[..., None] * np.random.default_rng(day.toordinal()).normal(size=percent.shape)
-        )
+        lateness, soil = generator.normal((0, 1), (12, 0.1), (len(peak), 2)).T
+        leaves = leaves * generator.normal(1, 0.13, (len(BANDS), len(peak)))
+        phase = (day.timetuple().tm_yday - peak - lateness) / length
+        cover = winter + (0.95 - winter) * np.exp(-(abs(phase) ** 3))
+        percent = (cover * leaves + (1 - cover) * soil * SOIL).astype(np.float32)[:, self.fields]
+        grain = np.random.default_rng(day.toordinal()).standard_normal(percent.shape, np.float32)
+        percent += noise * NOISE[..., None] * grain
         # A sensor blurs, so the pixels on a field's edge are mixed.
         return (100 * ndimage.gaussian_filter(percent, (0, 0.5, 0.5)) + 1000).clip(1).astype(np.uint16)
 

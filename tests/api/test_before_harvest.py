@@ -34,6 +34,17 @@ def test_accuracy_by_date_is_kept_quoted_and_drawn(tmp_path, caplog):
         assert ("another year" in page) == (name == "june")
 
 
+def test_ground_with_no_clear_date_yet_counts_as_wrong():
+    season = cube(2023)
+    for band in season.values():
+        band[:4, :, :128] = 0
+    result = geohmm.segment(season, train=TRAIN)
+    day = result.by_date.index[3]
+    early = geohmm.segment(season, model=result.model, season=(None, day))
+    assert result.by_date.loc[day].iloc[-1] == pytest.approx(1 - error(early), abs=0.12)
+    assert result.by_date.loc[day].iloc[-1] < 0.6
+
+
 def placed(values, transform=None):
     array = xr.DataArray(values, dims=("band", "y", "x")[-values.ndim :])
     return array.rio.write_crs(UTM).rio.write_transform(transform or at())

@@ -15,7 +15,7 @@ from click.testing import CliRunner
 import geohmm
 from geohmm import GeohmmError, info, open_scene
 from geohmm.cli.main import main
-from geohmm.io.products.quality_layers import LAYERS, Flags
+from geohmm.io.products.quality_layers import Flags, layer_of
 from geohmm.io.raster.grid import Grid
 from tests.io.made import LANDSAT_8, SAVED_AS, UTM, at, fields, landsat, noise, write
 
@@ -140,12 +140,21 @@ def test_the_commands_write_a_table_and_map_from_it():
         info("bands.csv", "bands.csv", overwrite=True)
 
 
-def test_every_known_layer_reads_the_same_from_its_text():
-    values = np.arange(2**16, dtype="uint16")
-    for flags in filter(None, (layer.flags for layer in LAYERS)):
-        np.testing.assert_array_equal(
-            Flags.parse(flags.text).flagged(values), flags.flagged(values), flags.text
-        )
+@pytest.mark.parametrize(
+    ("name", "is_gap"),
+    [
+        ("QA_PIXEL", lambda v: v & 0b11111 > 0),
+        ("BQA", lambda v: (v & 0b10001 > 0) | (v >> 7 & 3 == 3) | (v >> 11 & 3 == 3)),
+        ("Fmask", lambda v: (v & 0b1110 > 0) & (v != 5)),
+        ("SCL", lambda v: np.isin(v, [0, 1, 3, 8, 9, 10])),
+        ("MSK_CLDPRB", lambda v: v > 50),
+        ("State_QA", lambda v: np.isin(v & 3, [1, 2]) | (v & 0x404 > 0) | (v >> 8 & 3 == 3)),
+    ],
+)
+def test_known_layers_flag_the_published_values_and_so_does_their_text(name, is_gap):
+    values, flags = np.arange(2**16, dtype="uint16"), layer_of(name).flags
+    for one in flags, Flags.parse(flags.text):
+        np.testing.assert_array_equal(one.flagged(values), is_gap(values))
 
 
 def test_masks_and_areas_take_values_and_bits():

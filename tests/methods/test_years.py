@@ -197,7 +197,7 @@ def test_a_second_pass_corrects_a_sample_that_misses_part_of_the_scene(monkeypat
     probabilities = np.concatenate([half[0] for half in halves], -1)
     expected, run = geohmm.years(probabilities), engine.YearsPass.converge
     monkeypatch.setattr(engine, "SAMPLED", 0)
-    monkeypatch.setattr(engine, "SAMPLED_BLOCK", 128)
+    monkeypatch.setattr(engine, "SMALLEST_CHUNK", 128)
     monkeypatch.setattr(
         engine.YearsPass, "converge", lambda self, passes, _: run(self, passes, [Window(0, 9, 0, 9)])
     )
