@@ -40,10 +40,10 @@ class Farm:
         *leaves, peak, length, winter = np.array([*CROPS.values()])[self.crops].T
         generator = np.random.default_rng(day.year)
         lateness, soil = generator.normal((0, 1), (12, 0.1), (len(peak), 2)).T
-        leaves = leaves * generator.normal(1, 0.13, (len(BANDS), len(peak)))
+        canopy = generator.normal(1, 0.13, (len(BANDS), len(peak))) * leaves
         phase = (day.timetuple().tm_yday - peak - lateness) / length
         cover = winter + (0.95 - winter) * np.exp(-(abs(phase) ** 3))
-        percent = (cover * leaves + (1 - cover) * soil * SOIL).astype(np.float32)[:, self.fields]
+        percent = (cover * canopy + (1 - cover) * soil * SOIL).astype(np.float32)[:, self.fields]
         grain = np.random.default_rng(day.toordinal()).standard_normal(percent.shape, np.float32)
         percent += noise * NOISE[..., None] * grain
         # A sensor blurs, so the pixels on a field's edge are mixed.

@@ -1,7 +1,7 @@
 """Train the network: a linear projection, one layer of rectified units, and a softmax.
 
 Labelled pixels show few fields, so each pixel that is drawn is moved by another pixel's residual from its
-class. The networks of all folds learn from the same draws at once. docs/methods.md has the ablations.
+class. The networks of all folds learn from the same draws at once. docs/accuracy.md has the ablations.
 """
 
 from typing import NamedTuple

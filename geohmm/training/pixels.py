@@ -54,8 +54,8 @@ class Labelled(NamedTuple):
         return {Window.of((size, size)).moved(*map(int, corner)) & scene: at for corner, at in cells.items()}
 
 
-# The features (pixel, feature) at some rows and columns of a block's stored values.
-ValuesAt = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# The features (pixel, feature) at some of the scene's rows and columns, which lie in one block.
+ValuesAt = Callable[[ReadWindow, Window, np.ndarray, np.ndarray], np.ndarray]
 
 
 def read_labelled(
@@ -120,7 +120,7 @@ def _read_block(
 ) -> tuple[np.ndarray, dict[Window, np.ndarray]]:
     rows, cols, shown = wanted
     whole = {window: with_nan_gaps(read(window), nodata) for window in shown if window & block == window}
-    return values_at(read(block), rows - block.top, cols - block.left), whole
+    return values_at(read, block, rows, cols), whole
 
 
 def _richest(source: Source, labelled: Labelled, classes: int) -> list[Window]:

@@ -1,6 +1,6 @@
 """Spoiled copies of training series, so that a model has seen the trouble that other ground will have.
 
-docs/methods.md gives the error without each kind.
+docs/accuracy.md gives the error without each kind.
 """
 
 from dataclasses import dataclass

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from geohmm.compute.runner import on_the_client
 from geohmm.engine.loop import Loop
-from geohmm.engine.sample import WindowSample
+from geohmm.engine.sample import WINDOW, WindowSample
 from geohmm.engine.scene import Scene
 from geohmm.errors import GeohmmError, log
 from geohmm.io.raster.nodata import Storage
+from geohmm.io.reader import ReadWindow
 from geohmm.kernels.planes import RING
 from geohmm.legend import Legend
 from geohmm.methods.decoder import decoder_of
@@ -358,19 +359,20 @@ def check_classes(pixels: TrainingSet, pool: Pool) -> None:
         )
 
 
-def of_pixels(storage: Storage, stored: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-    """Return the physical values (pixel, band) at some places."""
-    return storage.physical(stored[:, rows, cols]).T.astype(np.float32)
+def of_pixels(storage: Storage, read: ReadWindow, block: Window, rows: np.ndarray, cols: np.ndarray) -> Any:
+    """Return the physical values (pixel, band) at some places. Only the block's parts with any are read."""
+    values = np.empty((len(rows), len(storage.nodata)), np.float32)
+    for part in block.cut(WINDOW // 2):
+        if (at := part.holds(rows, cols)).any():
+            values[at] = storage.physical(read(part)[:, rows[at] - part.top, cols[at] - part.left]).T
+    return values
 
 
-def of_tile(steps: Any, storage: Storage, stored: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> Any:
-    """(pixel, plane), and then the roughness of complete pixels if the steps measure it."""
-    block = Window.of(stored.shape[1:])
-    window = (
-        Window(rows.min(), rows.max() + 1, cols.min(), cols.max() + 1) if len(rows) else Window.of((1, 1))
-    )
+def of_tile(steps: Any, storage: Storage, read: ReadWindow, block: Window, rows: Any, cols: Any) -> Any:
+    """Return (pixel, plane), and then the roughness of complete pixels if the steps measure it."""
+    window = Window(rows.min(), rows.max() + 1, cols.min(), cols.max() + 1) if len(rows) else block
     window = window.grown(steps.reach) & block
-    spectra = steps.spectra(stored[:, *window.slices], storage)
+    spectra = steps.spectra(read(window), storage)
     rows, cols = rows - window.top + RING, cols - window.left + RING
     values = spectra.values[rows, :, cols]
     if spectra.roughness is None:
@@ -383,7 +385,8 @@ def _brought(samples: Samples, scene: Scene, steps: Features | GapFill) -> Train
     values = onto_scene(samples.pixels.values.T, samples.bands, scene, samples.source)
     cols = np.arange(values.shape[1])
     if isinstance(steps, Features):
-        values = of_tile(steps, Storage.plain(len(values)), values[:, None], 0 * cols, cols).T
+        row, plain = values[:, None], Storage.plain(len(values))
+        values = of_tile(steps, plain, lambda _: row, Window.of(row.shape[1:]), 0 * cols, cols).T
     return samples.pixels._replace(values=values.T).take(np.isfinite(values).any(0))
 
 

@@ -227,5 +227,7 @@ def test_validation_sees_small_fields_though_large_ones_have_more_pixels():
     fields = np.where(rows < 512, rows // 128 * 10 + cols // 128, 100 + rows // 64 * 20 + cols // 64)
     labelled = Labelled(rows, cols, fields % 2, fields).take((rows < 512) | small)
     source = Source(Pixels(da.zeros((1, 1024, 1280), dtype=np.float32), np.full(1, np.nan)))
-    _, windows = read_labelled(source, labelled, 2, lambda stored, y, x: stored[:, y, x].T, seed=0)
+    _, windows = read_labelled(
+        source, labelled, 2, lambda read, block, y, x: read(block)[:, y - block.top, x - block.left].T, seed=0
+    )
     assert len(windows.windows) == 32 and min(box.top for box in windows.windows) >= 512
