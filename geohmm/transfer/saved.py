@@ -35,7 +35,7 @@ MOST_UNLIKE = 1 / 3  # of the ground that lay within the model's limit in its ow
 ROUGHNESS_SHIFT = 0.25  # in logs; well within the spread of one class
 WHOLE = 0.8  # of a calendar's dates, near which a whole season has images
 DELAYS = sorted(range(-32, 33, 4), key=abs)  # days by which a year may be early or late
-SAME_MIX = 5.0  # docs/methods.md has the trials behind it
+SAME_MIX = 5.0  # for part of a season, which is drawn to the days that tell most; see docs/methods.md
 OTHER_YEAR = 1.5  # times the temperature, at which the scores of another year meet the priors
 FURTHER = 3.0  # times the lower quartile of distances; in a model's own scene its radius is more
 PIXELS = 4000
@@ -103,7 +103,7 @@ def _fitting(model: Model, scene: Scene, adapt: bool) -> tuple[Model, Scene]:
         filler = model.features.step(GapFill).on(model.bands, observed, storage)
         projector = Projector(filler, model.features.step(Project))
         if other_year and model.shares and goes_by_curves(model):
-            projector = _in_step(model, projector, scene.windows.sample(PIXELS), SAME_MIX * (not is_whole))
+            projector = _in_step(model, projector, scene.windows.sample(PIXELS), 1 if is_whole else SAME_MIX)
         report_dates(filler, scene)
         scene = scene.project(projector)
     windows, familiar = scene.spectra(model.features), model.familiar
@@ -127,7 +127,7 @@ def _fitting(model: Model, scene: Scene, adapt: bool) -> tuple[Model, Scene]:
 def _in_step(model: Model, projector: Projector, stored: np.ndarray, same_mix: float) -> Projector:
     """Move another year by the days that leave the model least in doubt (Nyborg and others 2022).
 
-    Part of a season would be moved to the days that tell most, so there the divergence of the classes' shares
+    A move that turns one crop into another leaves no doubt either, so the divergence of the classes' shares
     from the labels' counts too, `same_mix` times.
     """
     assert model.shares

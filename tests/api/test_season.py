@@ -13,7 +13,7 @@ from geohmm import GeohmmError
 from geohmm.cli.main import main
 from geohmm.options import METHODS
 from tests.farm import BANDS, Farm, FarmSeason
-from tests.scenes import kappa, patches
+from tests.scenes import kappa, patches, voronoi
 
 FARM = Farm(256, seed=2)
 TRUTH = FARM.rows(0, 256)[1]
@@ -271,3 +271,19 @@ def test_a_late_year_is_brought_into_step(first, caplog):
     with caplog.at_level("INFO", "geohmm"):
         assert error(geohmm.segment(late, model=first.model)) < error(first) + 0.005
     assert "24 days later" in caplog.text
+
+
+def test_another_year_is_not_moved_until_one_crop_looks_like_the_other():
+    fields, days = voronoi((160, 160), 200, 3).astype(int), np.arange(10, 360, 14)
+    crops = (fields % 3 > 0) + 1
+
+    def ndvi(year):
+        rng = np.random.default_rng(year)
+        peaks = 160 + 20 * crops + rng.normal(0, 6, 256)[fields]
+        values = 0.2 + 0.6 * np.exp(-(((days[:, None, None] - peaks) / 40) ** 2))
+        values += rng.normal(0, 0.02, values.shape)
+        dates = pd.Timestamp(year, 1, 1) + pd.to_timedelta(days, "D")
+        return xr.Dataset({"ndvi": (("time", "y", "x"), values)}, {"time": dates})
+
+    model = geohmm.fit(ndvi(2021), train=crops * (fields < 120))
+    assert (geohmm.segment(ndvi(2022), model=model).labels.values != crops).mean() < 0.15
