@@ -35,7 +35,7 @@ MOST_UNLIKE = 1 / 3  # of the ground that lay within the model's limit in its ow
 ROUGHNESS_SHIFT = 0.25  # in logs; well within the spread of one class
 WHOLE = 0.8  # of a calendar's dates, near which a whole season has images
 DELAYS = sorted(range(-32, 33, 4), key=abs)  # days by which a year may be early or late
-SAME_MIX = 5.0  # for part of a season, which is drawn to the days that tell most; see docs/methods.md
+DELAY_COST = 1e-4  # in nats for each squared day; docs/methods.md has the trials
 OTHER_YEAR = 1.5  # times the temperature, at which the scores of another year meet the priors
 FURTHER = 3.0  # times the lower quartile of distances; in a model's own scene its radius is more
 PIXELS = 4000
@@ -103,7 +103,7 @@ def _fitting(model: Model, scene: Scene, adapt: bool) -> tuple[Model, Scene]:
         filler = model.features.step(GapFill).on(model.bands, observed, storage)
         projector = Projector(filler, model.features.step(Project))
         if other_year and model.shares and goes_by_curves(model):
-            projector = _in_step(model, projector, scene.windows.sample(PIXELS), 1 if is_whole else SAME_MIX)
+            projector = _in_step(model, projector, scene.windows.sample(PIXELS))
         report_dates(filler, scene)
         scene = scene.project(projector)
     windows, familiar = scene.spectra(model.features), model.familiar
@@ -124,11 +124,11 @@ def _fitting(model: Model, scene: Scene, adapt: bool) -> tuple[Model, Scene]:
     return with_priors(model, scene, OTHER_YEAR**other_year, steady=other_year and not is_whole), scene
 
 
-def _in_step(model: Model, projector: Projector, stored: np.ndarray, same_mix: float) -> Projector:
+def _in_step(model: Model, projector: Projector, stored: np.ndarray) -> Projector:
     """Move another year by the days that leave the model least in doubt (Nyborg and others 2022).
 
     A move that turns one crop into another leaves no doubt either, so the divergence of the classes' shares
-    from the labels' counts too, `same_mix` times.
+    from the labels' counts too, and so does the length of the move.
     """
     assert model.shares
     shares, doubts = model.shares.labelled, []
@@ -137,7 +137,7 @@ def _in_step(model: Model, projector: Projector, stored: np.ndarray, same_mix: f
         scores = model.emission.row_scores(projector.project.apply(rows[np.isfinite(rows[:, 0])]))
         chances = softmax(scores / model.shares.temperature + np.log(shares)[:, None])
         divergence = shares @ np.log(shares / chances.mean(1))
-        doubts.append(same_mix * divergence - np.mean(np.sum(chances * np.log(chances), 0)))
+        doubts.append(divergence - np.mean(np.sum(chances * np.log(chances), 0)) + DELAY_COST * delay**2)
     if delay := DELAYS[np.argmin(doubts)]:
         log.info(
             "Taking the season as %d days %s than the model's.", abs(delay), ("earlier", "later")[delay > 0]
