@@ -23,7 +23,7 @@ from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from geohmm.compute.cluster import tuned
-from geohmm.compute.runner import Graph, same
+from geohmm.compute.runner import Graph, same, while_waiting
 from geohmm.errors import GeohmmError, log
 from geohmm.version import __version__
 
@@ -185,6 +185,7 @@ def run_in_batches(
     *,
     longest: int = 1,
     even: bool = False,
+    at_once: int = 1,
     task_bytes: int = 1,
     workers: Sequence[str] = (),
     fetch: Part = same,
@@ -194,7 +195,8 @@ def run_in_batches(
 
     Each part `keep[k](result)` stays on the workers. Item [number][k] of the return value, a task on
     its batch's future, stands for it as an argument of later tasks.
-    Without `workers`, a worker for each task, the scheduler chooses.
+    Without `workers`, a worker for each task, the scheduler chooses. A batch runs `at_once` of its tasks
+    together, which suits those that wait on a server.
     """
     with cluster_errors(client):
         threads = wait_for_workers(client)
@@ -213,7 +215,9 @@ def run_in_batches(
                     wave, left = [], room
                     while waiting and (left := left - len(waiting[-1].numbers)) >= 0:
                         wave.append(waiting.pop())
-                    for batch, futures in _submit(client, graph, tasks, wave, [fetch, *keep]).items():
+                    for batch, futures in _submit(
+                        client, graph, tasks, wave, [fetch, *keep], at_once
+                    ).items():
                         running[futures[0]] = batch.numbers
                         finished.add(futures[0])
                         for place, number in enumerate(batch.numbers):
@@ -230,7 +234,12 @@ def run_in_batches(
 
 
 def _submit(
-    client: Client, graph: Graph, tasks: Sequence[Task], batches: Sequence[Batch], parts: Sequence[Part]
+    client: Client,
+    graph: Graph,
+    tasks: Sequence[Task],
+    batches: Sequence[Batch],
+    parts: Sequence[Part],
+    at_once: int,
 ) -> dict[Batch, list[Future]]:
     """Submit the batches, and return for each the futures of the parts of its results."""
     name, wanted = uuid4().hex, []
@@ -244,7 +253,7 @@ def _submit(
         needed = list({key for task in members for key in task.dependencies})
         inputs.update(needed)
         layer[whole] = Task(
-            whole, partial(_run_batch, __version__, members, needed), List(*map(TaskRef, needed))
+            whole, partial(_run_batch, __version__, at_once, members, needed), List(*map(TaskRef, needed))
         )
         wanted.append([whole if part is same else (f"part{k}-{name}", turn) for k, part in enumerate(parts)])
         for key, part in zip(wanted[-1], parts, strict=True):
@@ -263,11 +272,13 @@ def _submit(
     return dict(zip(batches, futures, strict=True))
 
 
-def _run_batch(version: str, tasks: Sequence[Task], keys: Sequence[Key], values: Sequence[Any]) -> list[Any]:
+def _run_batch(
+    version: str, at_once: int, tasks: Sequence[Task], keys: Sequence[Key], values: Sequence[Any]
+) -> list[Any]:
     check_version("a worker", __version__, version)  # it may have joined after the others were checked
     inputs = dict(zip(keys, values, strict=True))
     with tuned(worker=True):
-        return [task(inputs) for task in tasks]
+        return while_waiting(lambda task: task(inputs), tasks, at_once)
 
 
 def _each(part: Part, results: list[Any]) -> list[Any]:

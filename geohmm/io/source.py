@@ -162,8 +162,11 @@ def _chunk_feed(pixels: Pixels, *, once: bool) -> Feed:
     chunks = {at: node_of(at, key) for at, key in keys.items()}
     keeps = once and (pixels.reader or not _is_computed(pixels))
     if keeps and fits_cluster(pixels):
-        workers = Source(pixels).batching([key.window for key in keys.values()]).get("workers", ())
-        chunks = dict(zip(keys, hold(name, graph, [*chunks.values()], workers=workers), strict=True))
+        source = Source(pixels)
+        options = {"workers": source.batching([key.window for key in keys.values()]).get("workers", ())}
+        if source.files and (at_once := source.files.threads):
+            options.update(at_once=at_once, longest=at_once, even=True)
+        chunks = dict(zip(keys, hold(name, graph, [*chunks.values()], **options), strict=True))
         graph = {}
     else:
         label = f"chunk-{uuid4().hex}"
