@@ -55,9 +55,10 @@ def screenshot(page, name, height):
 
 
 def first_map(result):
-    with picture("season", "Three of", "eighteen", "cloudy dates", "The crop map", height=2.5) as axes:
+    with picture("season", "", "", "", "The map from all 18 dates", height=2.5) as axes:
         for ax, first in zip(axes[:3], (3, 8, 13), strict=True):
-            show_image(ax, partly_cloudy(first))
+            show_image(ax, image := partly_cloudy(first))
+            ax.set_title(image["time"][0].dt.strftime("%d %B").item(), loc="left", size=10)
         show_map(axes[3], result.labels, result.model.legend)
         legend = result.model.legend
         keys = [plt.Rectangle((0, 0), 1, 1, color=colour) for colour in legend.colours]
