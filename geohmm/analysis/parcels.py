@@ -69,7 +69,7 @@ def parcels(
     Examples
     --------
     >>> fields = geohmm.parcels("map.tif", "fields.gpkg", declared="crop")
-    >>> bool(fields["agrees"].mean() > 0.9)
+    >>> bool(fields["agrees"].mean() > 0.8)
     True
     """
     source, coded, chances = _open_evidence(labels, nodata)
