@@ -165,4 +165,4 @@ def test_an_adaptive_cluster_without_a_worker_starts_one(image, monkeypatch):
 
 def test_a_worker_that_joins_late_with_another_geohmm_computes_nothing():
     with pytest.raises(geohmm.GeohmmError, match=r"install geohmm 0\.0\.1 on"):
-        _run_batch("0.0.1", [pytest.fail], [], [])
+        _run_batch("0.0.1", 1, [pytest.fail], [], [])

@@ -172,10 +172,14 @@ class _Pyramid:
         neighbours = product({row, row ^ 1}, {col, col ^ 1})
         parts = [(level, down, across) for down, across in neighbours if down < rows and across < cols]
         if self.halves.keys() >= set(parts):
-            above = np.full((len(half), 2, BLOCK // 2, 2, BLOCK // 2), self.fill, half.dtype)
-            for _, down, across in parts:
-                above[:, down % 2, :, across % 2] = self.halves.pop((level, down, across))
-            self.add((level + 1, row // 2, col // 2), above.reshape(-1, BLOCK, BLOCK))
+            self.add((level + 1, row // 2, col // 2), self._joined(parts, half))
+
+    def _joined(self, parts: list[BlockIndex], like: np.ndarray) -> np.ndarray:
+        """No caller holds on to the result, so it is freed before the levels above it are made."""
+        above = np.full((len(like), 2, BLOCK // 2, 2, BLOCK // 2), self.fill, like.dtype)
+        for level, down, across in parts:
+            above[:, down % 2, :, across % 2] = self.halves.pop((level, down, across))
+        return above.reshape(-1, BLOCK, BLOCK)
 
 
 def _halved(block: np.ndarray) -> np.ndarray:
