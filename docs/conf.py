@@ -69,4 +69,6 @@ def typed_signature(_app, _kind, name, *_):
 def setup(app):
     app.connect("source-read", fill_page)
     app.connect("autodoc-process-signature", typed_signature)
+
+
 html_show_copyright = False

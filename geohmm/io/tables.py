@@ -69,6 +69,8 @@ def encoding_of(text: bytes) -> str | None:
     """Tell UTF-8, UTF-16 and Windows-1252 apart, or return None for none of them."""
     from charset_normalizer import from_bytes
 
+    if text.decode(errors="ignore").encode() == text:  # valid UTF-8, which a guess could still rank second
+        return "utf_8"
     match = from_bytes(text, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     return match.encoding if match else None
 

@@ -13,7 +13,7 @@ import shapely
 from geohmm import GeohmmError
 from geohmm.io.legends import read_legend
 from geohmm.io.names import class_key
-from geohmm.io.tables import read_table, to_numbers
+from geohmm.io.tables import read_table, read_text, to_numbers
 from geohmm.io.vector.fields import clean_labels, label_field, reference_labels
 from geohmm.io.vector.read import is_vector, read_features
 from geohmm.legend import Legend
@@ -48,6 +48,13 @@ def assert_is_the_layer(source):
 def test_encodings_separators_and_titles(saved, encoding, sep, decimal):
     text = POINTS.to_csv(sep=sep, decimal=decimal, lineterminator="\r\n")
     assert_is_the_layer(saved(f"Survey, 2024\r\n\r\n{text}", encoding=encoding))
+
+
+@pytest.mark.parametrize("cell", ["\N{MINUS SIGN}0.1", "maïs", "½", "ha²", "€", "→", "稻"])
+def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path, cell):
+    text = "band,offset\n" + f"1,{cell}\n" * 6
+    (tmp_path / "a.csv").write_text(text, "utf-8")
+    assert read_text(tmp_path / "a.csv") == text
 
 
 def test_a_sheet_is_chosen_like_a_layer(tmp_path):
