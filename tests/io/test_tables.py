@@ -52,7 +52,9 @@ def test_encodings_separators_and_titles(saved, encoding, sep, decimal):
 
 @pytest.mark.parametrize("cell", ["\N{MINUS SIGN}0.1", "maïs", "½", "ha²", "€", "→", "稻"])
 def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path, cell):
-    text = "band,offset\n" + f"1,{cell}\n" * 6
+    text = (
+        "band,offset\n" + f"s_2024-03-15.tif,1,feature,red,2024-03-15,1,optical,{cell},date in the path\n" * 6
+    )
     (tmp_path / "a.csv").write_text(text, "utf-8")
     assert read_text(tmp_path / "a.csv") == text
 
