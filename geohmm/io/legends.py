@@ -83,7 +83,7 @@ def values_by_name(legend: Legend, names: Iterable[str], source: object) -> list
             unknown.append(name)
     if unknown:
         raise GeohmmError(
-            f"{source} has classes that the legend lacks: {', '.join(unknown)}; "
+            f"{source} has classes that the legend lacks: {', '.join(dict.fromkeys(unknown))}; "
             f"add them to the legend, which has {', '.join(legend.names)}"
         )
     return values

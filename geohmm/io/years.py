@@ -17,7 +17,7 @@ from geohmm.io.names import class_key, find_name
 from geohmm.io.scene.bands import listed
 from geohmm.io.scene.discovery import expand_pattern
 from geohmm.io.scene.reader import scene_reader_of
-from geohmm.io.tables import find_column, numbers, read_table
+from geohmm.io.tables import find_column, numbers, read_table, refuse_first
 from geohmm.legend import Legend
 from geohmm.options import MAX_CLASSES
 
@@ -153,7 +153,10 @@ def read_rotation(source: Any, legend: Legend) -> np.ndarray | None:
         raise GeohmmError(
             f"{where} needs the columns from, to and probability, as rotation.csv has; add them"
         )
-    values = [values_by_name(legend, table[end].astype(str), where) for end in ends]
+    names = {str(value): name for value, name, _ in legend.entries if str(value) not in legend.names}
+    for end in ends:
+        refuse_first(table[end][table[end].isna()], where, "give the class's name or code")
+    values = [values_by_name(legend, table[end].astype(str).replace(names), where) for end in ends]
     np.add.at(
         rotation, tuple(np.searchsorted(legend.values, values)), numbers(table[chance], where).fillna(0)
     )

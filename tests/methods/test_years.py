@@ -13,6 +13,8 @@ from scipy.special import softmax
 import geohmm
 from geohmm.cli.main import main
 from geohmm.engine import years as engine
+from geohmm.io.legends import read_legend
+from geohmm.io.years import read_rotation
 from geohmm.kernels import planes
 from geohmm.methods.years import Chain
 from geohmm.window import Window
@@ -284,3 +286,12 @@ def test_years_resume_from_a_checkpoint_and_do_only_the_rest(tmp_path, monkeypat
     assert 9 < len(calls) <= 11
     with pytest.raises(geohmm.GeohmmError, match="other input or settings"):
         geohmm.years(probabilities, rotation="uniform", **options)
+
+
+def test_a_rotation_takes_codes_for_names_and_refuses_a_blank_class(tmp_path):
+    path, legend = tmp_path / "rotation.csv", read_legend({3: "soy", 7: "maize"})
+    path.write_text("from,to,probability\n3,3,0.25\n3,maize,0.75\n7,soy,1\n")
+    np.testing.assert_allclose(read_rotation(path, legend), [[0.25, 0.75], [1, 0]])
+    path.write_text("from,to,probability\n,,%\nsoy,maize,1\nmaize,soy,1\n")
+    with pytest.raises(geohmm.GeohmmError, match="line 2: from is empty"):
+        read_rotation(path, legend)
