@@ -12,7 +12,7 @@ import shapely
 from affine import Affine
 from matplotlib.figure import Figure
 
-from geohmm import areas, report, sample, to_raster
+from geohmm import areas, report, sample, segment, to_raster
 from geohmm.analysis.report.figures import plot_map
 from geohmm.analysis.report.frame import Frame
 from geohmm.analysis.report.imagery import Imagery
@@ -136,3 +136,14 @@ def test_a_plot_is_in_map_coordinates_with_a_legend():
     figure.savefig(io.BytesIO())
     assert (ax.get_xlim(), ax.get_ylim()) == ((300_000, 300_900), (2_999_400, 3_000_000))
     assert tuple(text.get_text() for text in ax.get_legend().get_texts()) == AWKWARD_NAMES
+
+
+def test_a_run_that_iterates_shows_how_it_converged(tmp_path):
+    image = np.random.default_rng(0).normal(np.indices((96, 96)).sum(0) // 64, 0.8, (2, 96, 96))
+    result = segment(image, classes=3, method="icm", tol=0)
+    report(result.labels, tmp_path / "report.html")
+    chart = Page((tmp_path / "report.html").read_text()).sources[
+        "Pixels that changed class in each iteration"
+    ]
+    assert ElementTree.parse(chart).getroot().tag.endswith("svg")
+    assert {"1", "2", "3"} <= Page(result._repr_html_()).texts and "icm" in repr(result.model)

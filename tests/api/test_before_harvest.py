@@ -100,3 +100,15 @@ def test_anyones_map_on_another_grid_gives_the_same_labels_for_any_chunks(tmp_pa
         geohmm.segment(
             IMAGE, tmp_path / "last.tif", model=MODEL, previous=tmp_path / "last.tif", overwrite=True
         )
+
+
+def test_a_checkpoint_serves_only_the_previous_map_that_it_was_made_with(tmp_path):
+    for name, last in ("last", LAST), ("other", LAST % 3 + 1):
+        geohmm.to_raster(placed(last.astype("u1")), tmp_path / f"{name}.tif")
+    options = {"model": MODEL, "checkpoint": tmp_path / "progress"}
+    first = geohmm.segment(IMAGE, previous=tmp_path / "last.tif", **options).labels.values
+    np.testing.assert_array_equal(
+        geohmm.segment(IMAGE, previous=tmp_path / "last.tif", **options).labels, first
+    )
+    with pytest.raises(GeohmmError, match="other input or settings"):
+        geohmm.segment(IMAGE, previous=tmp_path / "other.tif", **options)

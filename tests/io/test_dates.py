@@ -337,3 +337,20 @@ def test_one_date_is_refused_for_a_series_and_taken_for_band_files(tmp_path, ban
 def test_a_monthly_composite_is_dated_in_the_middle_of_its_month(form):
     names = [f"{pd.Timestamp(2024, month, 1):{form}}" for month in (3, 4)]
     assert [found.date for found in dates_in(names)] == ["2024-03-15", "2024-04-15"]
+
+
+def test_months_in_the_order_of_the_alphabet_are_put_in_that_of_the_year(tmp_path):
+    values, names = noise(4), ["ndvi_Apr", "ndvi_Jul", "ndvi_Jun", "ndvi_May"]
+    scene = open_stored(described(write(tmp_path / "stack.tif", values), names))
+    np.testing.assert_array_equal(scene.sortby("acquisition"), values[[0, 3, 2, 1]])
+
+
+def test_one_image_without_a_date_leaves_all_in_the_order_given(tmp_path, caplog):
+    values = noise(6).reshape(3, 2, 40, 50)
+    paths = [
+        described(write(tmp_path / f"{name}.tif", image), ["red", "nir"])
+        for name, image in zip(("farm_2024-03-16", "farm_2024-01-15", "farm"), values, strict=True)
+    ]
+    scene = open_stored(paths)
+    assert scene["acquisition"].values.tolist() == [1, 1, 2, 2, 3, 3] and "--dates" in caplog.text
+    np.testing.assert_array_equal(scene, values.reshape(6, 40, 50))

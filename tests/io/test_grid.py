@@ -3,11 +3,13 @@ import pytest
 import rasterio
 import rioxarray
 import xarray as xr
+from affine import Affine
+from rasterio.warp import reproject
 
 from geohmm import GeohmmError
 from geohmm.io.raster.grid import Grid
 from geohmm.io.scene.open import open_stored
-from tests.io.made import GEOREFERENCING, at, georeferencing, noise, write
+from tests.io.made import GEOREFERENCING, UTM, at, georeferencing, noise, write
 
 
 @pytest.mark.parametrize("kind", GEOREFERENCING)
@@ -54,3 +56,14 @@ def test_plain_float32_coordinates_in_degrees():
 def test_uneven_coordinates_are_refused(tmp_path):
     with pytest.raises(GeohmmError, match="x is unevenly spaced"):
         Grid.of(open_stored(write(tmp_path / "in.tif", noise())).isel(x=[0, 1, 2, 9]))
+
+
+def test_a_rotated_mask_lies_where_gdal_would_warp_it(tmp_path):
+    mask, turned = noise(1, (70, 70), "uint8") % 2, at(-20, 5) * Affine.rotation(17)
+    scene = open_stored(
+        write(tmp_path / "scene.tif", noise(1), nodata=0),
+        mask=write(tmp_path / "mask.tif", mask, transform=turned),
+    )
+    expected = np.zeros((1, 40, 50), "uint8")
+    reproject(mask, expected, src_transform=turned, src_crs=UTM, dst_transform=at(), dst_crs=UTM)
+    np.testing.assert_array_equal(scene == 0, expected == 1)

@@ -247,3 +247,14 @@ def test_the_work_of_finding_products_follows_their_number(tmp_path, folder):
 
     calls(1)  # compiles the patterns
     assert calls(32) < 4.1 * calls(8)
+
+
+@pytest.mark.parametrize(("dtype", "unit"), [("int16", 1), ("float32", 1e-4)])
+def test_hls_subsets_are_reflectance_whether_or_not_they_were_scaled(tmp_path, dtype, unit):
+    values, name = noise(2) * 30, "HLS.S30.T20HMK.2024015T141049.v2.0"
+    for code, band in zip(("RED", "NIR1"), values, strict=True):
+        write(tmp_path / f"{name}.{code}.subset.tif", (band * unit).astype(dtype))
+    write(tmp_path / f"{name}.FMASK.subset.tif", 2 * np.eye(40, 50, dtype="uint8"))
+    scene = open_stored(tmp_path)
+    assert scene["variable"].values.tolist() == ["red", "nir"]
+    np.testing.assert_allclose(physical(scene), np.where(np.eye(40, 50), np.nan, values / 1e4), atol=1e-6)

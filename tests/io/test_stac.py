@@ -13,6 +13,7 @@ from geohmm.io.products.stac import readable
 from geohmm.io.raster import fetch
 from geohmm.io.raster.signing import signed
 from geohmm.io.scene.open import open_stored
+from geohmm.io.scene.reader import scene_reader_of
 from tests.io.landscape import (
     MSI_CODES,
     classes,
@@ -225,3 +226,49 @@ def test_a_season_from_a_server_has_the_labels_of_its_files_and_fetches_each_blo
     assert np.mean(fetches_per_block(requests_to(server), root)) <= 1.2
     np.testing.assert_array_equal(labels, labels_of(root / "big"))
     assert (labels == truth).mean() > 0.99
+
+
+def test_a_search_object_and_a_catalogue_with_children_are_seasons(root, server, tmp_path):
+    from pystac_client import ItemSearch
+
+    search = ItemSearch(f"{server}/get/farm/search", method="GET", bbox=AOI, datetime=SEASON)
+    assert_scene(open_stored(search, bands="nir"), EXPECTED[9::6])
+    for at in 0, 1:
+        folder = tmp_path / f"month{at}"
+        one = sentinel_item(folder, DAYS[at], IMAGES[at], SCLS[at])
+        (folder / "item.json").write_text(json.dumps(one))
+        links = [{"rel": "item", "href": "item.json"}, {"rel": "child", "href": "../catalog.json"}]
+        (folder / "catalog.json").write_text(json.dumps({"type": "Catalog", "links": links}))
+    links = [{"rel": "child", "href": f"month{at}/catalog.json"} for at in (1, 0)]
+    (tmp_path / "catalog.json").write_text(json.dumps({"type": "Catalog", "links": links}))
+    assert_scene(open_stored(tmp_path / "catalog.json"), EXPECTED[:12])
+
+
+def radar_items(folder, passes):
+    """Return the items' file, and for each item its power in VV and VH."""
+    power, items = np.random.default_rng(0).gamma(4, 0.02, (len(passes), 2, 48, 48)).astype("f4"), []
+    for (day, orbit), bands in zip(passes, power, strict=True):
+        assets = {
+            name: {"href": str(write(folder / f"{day}_{orbit}_{name}.tif", band, nodata=-32768))}
+            for name, band in zip(("vv", "vh"), bands, strict=True)
+        }
+        about = {"sat:orbit_state": orbit, "sar:polarizations": ["VV", "VH"]}
+        items.append(item(f"S1_{day}_{orbit}", day, assets, **about) | {"collection": "rtc"})
+    return write_items(folder / "radar.json", items), power
+
+
+def test_ascending_and_descending_passes_are_two_sensors_even_on_one_day(tmp_path):
+    passes = [(day, orbit) for day in DAYS[:3] for orbit in ("ascending", "descending")]
+    path, power = radar_items(tmp_path, passes)
+    scene = open_stored(path)
+    for at, orbit in enumerate(("ascending", "descending")):
+        chosen = scene[(scene["sensor"] == f"radar {orbit}") & (scene["variable"] == f"vh.{orbit}")]
+        assert_scene(chosen, power[at::2, 1])
+
+
+def test_optical_bands_beside_radar_are_fetched_as_whole_numbers_of_the_same_value(root, tmp_path):
+    path, _ = radar_items(tmp_path, [("2024-01-20", "ascending"), ("2024-02-01", "ascending")])
+    scene = open_stored([root / "farm/items.json", path], aoi=AOI, season=SEASON)
+    parts = [part.read(part.grid.extent) for part in scene_reader_of(scene.data).split(1)]
+    assert {part.dtype.name for part in parts} == {"uint16", "float32"}
+    np.testing.assert_array_equal(np.concatenate(parts), scene.values)

@@ -82,3 +82,8 @@ def test_an_input_is_never_written_over(season, register, tmp_path):
         geohmm.series(season, tmp_path / "register.parquet", tmp_path / "register.parquet", overwrite=True)
     with pytest.raises(GeohmmError, match="input"):
         geohmm.composite(season, season[0], overwrite=True)
+
+
+def test_series_come_back_whole_from_parquet(season, register, tmp_path):
+    table = geohmm.series(season, register, tmp_path / "series.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "series.parquet"), table, check_dtype=False)
