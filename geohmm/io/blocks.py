@@ -92,6 +92,15 @@ class CachedReader:
         found = dict(chain(*while_waiting(blocks_of, self._rows(window), self.threads)))
         return function(partial(assemble, [*found], [*found.values()]), window)
 
+    def fetching_ahead(self, windows: Sequence[Window]) -> list[Window]:
+        """Put a block's first window before the rest of the last block's, so that the line is never idle."""
+        blocks: dict[Window, int] = {}
+        turns = {}
+        for window in windows:
+            block = next(window.grid_windows(*self.block_shape, self.corner))
+            turns[window] = -1.5 * (block not in blocks) + blocks.setdefault(block, len(blocks))
+        return sorted(windows, key=turns.__getitem__)
+
     def _rows(self, window: Window) -> Iterator[list[BlockKey]]:
         """Group small blocks that lie side by side, as each call to GDAL has its cost."""
         blocks = [block & self.extent for block in window.grid_windows(*self.block_shape, self.corner)]

@@ -130,6 +130,8 @@ class Source:
         graph, feed = self.feed()
         calls = dict(zip(windows, zip(windows, *arguments, strict=True), strict=True))
         ordered, found = self.in_reading_order(windows), dict[Window, Any]()
+        if self.files and self.files.threads:
+            ordered = self.files.fetching_ahead(ordered)
         tasks = [Task(None, work, feed(at.grown(halo) & self.extent), *calls[at]) for at in ordered]
         title = title or ("Fetching" if self.pixels.slow else None)
         run(

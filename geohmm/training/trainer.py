@@ -362,7 +362,7 @@ def check_classes(pixels: TrainingSet, pool: Pool) -> None:
 def of_pixels(storage: Storage, read: ReadWindow, block: Window, rows: np.ndarray, cols: np.ndarray) -> Any:
     """Return the physical values (pixel, band) at some places. Only the block's parts with any are read."""
     values = np.empty((len(rows), len(storage.nodata)), np.float32)
-    for part in block.cut(WINDOW // 2):
+    for part in block.cut(WINDOW):
         if (at := part.holds(rows, cols)).any():
             values[at] = storage.physical(read(part)[:, rows[at] - part.top, cols[at] - part.left]).T
     return values

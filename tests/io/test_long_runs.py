@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,8 +11,13 @@ import zstandard
 
 from geohmm import GeohmmError, open_scene
 from geohmm.compute import runner
+from geohmm.compute.cluster import compute_on
 from geohmm.io.raster import gdal, signing
+from geohmm.io.scene.open import open_stored, pixels_of
+from geohmm.io.source import Source
+from geohmm.window import Window
 from tests.io.landscape import footprint, reflectance, sentinel_item, write_items
+from tests.io.made import write
 from tests.io.stac_server import requests_to, serving
 
 DAYS = [f"2024-03-{day:02}" for day in range(1, 13)]
@@ -118,3 +124,29 @@ def test_a_search_is_narrowed_to_the_area_and_the_season(server):
     assert query["datetime"] == "2024-03-03T00:00:00Z/2024-03-05T23:59:59Z"
     assert tuple(map(float, query["bbox"].split(","))) == area
     assert runner.fetched.total - before >= IMAGES[2:5, 2].size  # what the progress bar shows
+
+
+@pytest.fixture(scope="module")
+def large_blocks(root):
+    """Twenty files, which are more than the heavy ones that stay open, of three blocks each."""
+    values = np.ones((1024, 3072), "uint16")
+    layout = {"tiled": True, "blockxsize": 1024, "blockysize": 1024, "compress": "deflate", "nodata": 0}
+    return [write(root / f"large/red_2024-04-{day:02}.tif", values, **layout) for day in range(1, 21)]
+
+
+def test_files_of_large_blocks_on_a_server_are_opened_once_for_all_blocks(large_blocks, server, monkeypatch):
+    scene = open_stored([f"{server}/files/large/{path.name}" for path in large_blocks])
+    opened, sign = Counter(), gdal.signed
+    monkeypatch.setattr(gdal, "signed", lambda path, last: opened.update([path]) or sign(path, last))
+    for block in Window.of(scene.shape[1:]).cut(1024):
+        assert (pixels_of(scene).read(block) == 1).all()
+    gdal.close_files()
+    assert set(opened.values()) == {1}
+
+
+def test_the_next_block_is_asked_for_before_the_last_one_is_used_up(large_blocks, server):
+    source, order = Source(pixels_of(open_stored(f"{server}/files/large/{large_blocks[0].name}"))), []
+    cells = source.extent.cut(512)
+    with compute_on(threads=1):
+        assert source.map(lambda _, cell: order.append(cell.left // 1024) or cell, cells) == cells
+    assert order == [0, 1, 0, 0, 0, 2, 1, 1, 1, 2, 2, 2]

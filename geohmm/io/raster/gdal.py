@@ -36,7 +36,7 @@ _DEFAULTS = {
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # leave nothing beside a .tar.gz
 }
 _REMOTE_DEFAULTS = {
-    "CPL_VSIL_CURL_CACHE_SIZE": str(48 * 2**20),  # holds what GDAL reads ahead in each file of a season
+    "CPL_VSIL_CURL_CACHE_SIZE": str(32 * 2**20),  # holds what GDAL reads ahead in each file of a season
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
     "GDAL_HTTP_MAX_RETRY": "6",
     "GDAL_HTTP_RETRY_DELAY": "0.2",
@@ -285,7 +285,9 @@ class GdalFile:
         Unless it `stays_open`, it closes with `gdal_scope`.
         """
         # An open TIFF holds on to its last block, and a large one takes far longer to decode than to open.
-        is_heavy = dataset.driver == "GTiff" and prod(dataset.block_shapes[0]) >= _LARGE_BLOCK
+        # GDAL frees one of a usual size that it has fetched, and there opening costs another request.
+        size = prod(dataset.block_shapes[0]) if dataset.driver == "GTiff" else 0
+        is_heavy = size >= _LARGE_BLOCK and (size * dataset.count > _LARGE_BLOCK or not is_remote(self.path))
         with _scope.lock:
             _idle[dataset] = self
             close_files(keep=_HEAVY_HANDLES if is_heavy else _IDLE_HANDLES)
