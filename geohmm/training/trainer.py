@@ -212,7 +212,9 @@ class Trainer:
         columns = rows if self.roughness is None else np.column_stack([rows, self.roughness])
         sample = FieldSample.of(columns, pixels.classes, self.groups, self.areas * chosen)
         units, texture = features.step(Standardise), self.roughness is not None
-        data = TrainingData(rows[chosen], pixels.classes[chosen], units, sample, texture, network)
+        data = TrainingData(
+            rows[chosen], pixels.classes[chosen], units, sample, texture, network, bool(self.season)
+        )
         emission = density_class(self.emission).train(self.emission, data)
         if self.season and emission.is_network:  # ground with other gaps is not unknown ground
             moves = (self._draws.spoiled - self._draws.clean)[:2000] @ features.step(Project).matrix

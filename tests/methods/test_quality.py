@@ -114,14 +114,15 @@ def test_priors_stay_near_equal_where_classes_are_clear():
     assert np.ptp(geohmm.segment(image, nodata=0, train=train).model.priors) < 0.05
 
 
-def test_a_class_of_a_few_points_holds_its_ground_beside_well_trained_ones():
+@pytest.mark.parametrize("points", [10, 50])
+def test_a_class_of_a_few_points_holds_its_ground_beside_well_trained_ones(points):
     """The other class has a sharp sub-class inside the scarce one, as mislabelled pixels give it."""
     truth, recalls = voronoi((192, 192), 2, across=32), []
     for rng in map(np.random.default_rng, range(4)):
         apart = (truth == 2) & (voronoi((192, 192), 3, across=8, seed=1) > 1)
         image = rng.normal(size=(4, 192, 192)) * np.where(apart, 3, 1) + 4 * apart
         train = patches(truth) * (truth == 2)
-        train.flat[rng.choice(np.flatnonzero(truth == 1), 10)] = 1
+        train.flat[rng.choice(np.flatnonzero(truth == 1), points)] = 1
         recalls.append((geohmm.segment(image, train=train).labels.values[truth == 1] == 1).mean())
     assert np.mean(recalls) > 0.8
 

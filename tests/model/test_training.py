@@ -16,6 +16,7 @@ from geohmm.kernels.planes import empty, from_rows
 from geohmm.kernels.posteriors import certainties
 from geohmm.model.calibration import ClassShares, fit_calibration
 from geohmm.model.emissions.network import Network
+from geohmm.model.emissions.subclasses import subclasses
 from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 from geohmm.training.groups import groups_of, variogram_range
 from geohmm.training.held_out import choose
@@ -53,6 +54,21 @@ def test_a_new_field_lies_where_the_prior_expects_it(count):
     hierarchy = VarianceComponents.of(sample_of(rows, fields // count, fields))
     expected = 1 + 4 * (1 + 1 / count)
     assert np.trace(hierarchy.new_field.mean(0)) / 3 == pytest.approx(expected, rel=0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_of_two_kinds_is_split_and_one_of_one_kind_is_not(seed):
+    rng = np.random.default_rng(seed)
+    fields = np.arange(60).repeat(100)
+    rows = rng.normal(size=(6000, 4))
+    rows[:3000, 0] += np.where(fields[:3000] % 2, 6, -6)
+    sample = sample_of(rows, fields // 30, fields)
+    means, covariances = VarianceComponents.of(sample)
+    (shares, centres, _), (whole, _, _) = (subclasses(sample, k, means[k], covariances[k]) for k in (0, 1))
+    assert len(whole) == 1
+    assert shares[-1] == pytest.approx(4 / (4 + 30), abs=0.01)
+    assert shares[centres[:, 0] < -4].sum() == pytest.approx(shares[centres[:, 0] > 4].sum(), abs=0.02)
+    assert shares[abs(centres[:, 0]) > 4].sum() == pytest.approx(1 - shares[-1])
 
 
 def test_more_pixels_of_the_same_fields_add_no_certainty():

@@ -31,6 +31,7 @@ class TrainingData(NamedTuple):
     sample: "FieldSample"  # some of them, weighted by field
     texture: bool  # the sample's last column is its roughness
     network: "Network | None"  # for an emission that can use one
+    is_season: bool = False
 
 
 class Emission(Struct, dict=True, tag_field="kind", forbid_unknown_fields=True):

@@ -1,5 +1,7 @@
 """The default emission: a weighted sum of heavy-tailed log densities, a network and texture."""
 
+from functools import partial
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +14,7 @@ from geohmm.kernels.emissions import add_regressions
 from geohmm.model.emissions.emission import Sampler, TrainingData, one_hot, room_for_scores
 from geohmm.model.emissions.network import Network
 from geohmm.model.emissions.normal import Normal, fit_normals
+from geohmm.model.emissions.subclasses import subclasses
 from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.spectra import Spectra
@@ -70,7 +73,7 @@ TAILS = 12.0
 class Mixture(Normal, tag="mixture"):
     """`means` and `covariances` are those of the sub-classes, in the order of their classes.
 
-    Training gives a class one. Models of formats 1 and 2 have up to seven, which adapting merges.
+    Adapting merges those of a class.
     """
 
     sizes: tuple[int, ...]  # the number of sub-classes in each class
@@ -91,12 +94,19 @@ class Mixture(Normal, tag="mixture"):
 
     @classmethod
     def train(cls, name: str, data: TrainingData) -> Self:
-        """Give each class the density of a new field."""
+        """Give each class the density of a new field, and those of the kinds of ground that it has shown."""
         sample, texture = _completed(data.sample), None
         if data.texture:
             texture = Texture.of(VarianceComponents.of(sample))
             sample = sample._replace(rows=sample.rows[:, :-1])
-        return cls.of(*VarianceComponents.of(sample), network=data.network, texture=texture)
+        means, covariances = VarianceComponents.of(sample)
+        if data.is_season:  # its network alone scores the pixels
+            return cls.of(means, covariances, network=data.network)
+        parts = list(map(partial(subclasses, sample), count(), means, covariances))
+        shares, means, covariances = map(np.concatenate, zip(*parts, strict=True))
+        return cls(
+            means, covariances, tuple(len(part[0]) for part in parts), shares, TAILS, data.network, texture
+        )
 
     def blended(self, share: float) -> Self:
         return replace(self, network=replace(self.network, share=share) if self.network and share else None)
