@@ -31,4 +31,4 @@ def register():
         crs=PROFILE["crs"],
     )
     layer = layer[layer.area >= 30 * 900].drop_duplicates("number", keep=False).reset_index(drop=True)
-    return layer.assign(crop=np.array(FARM.legend.names)[FARM.crops.flat[layer["number"] - 1]])
+    return layer.assign(crop=np.array(FARM.legend.names)[FARM.crops.ravel()[layer["number"] - 1]])

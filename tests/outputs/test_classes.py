@@ -35,7 +35,9 @@ FORMS = {
     "tif": lambda result, folder: folder / "p.tif",
     "zarr": lambda result, folder: folder / "p.zarr",
     "array": lambda result, folder: result.probabilities,
-    "shuffled": lambda result, folder: result.probabilities.compute()[[2, 0, 3, 1]] * 100,
+    "shuffled": lambda result, folder: (result.probabilities.compute()[[2, 0, 3, 1]] * 100).assign_attrs(
+        result.probabilities.attrs
+    ),
     "scene": lambda result, folder: geohmm.open_scene(folder / "p.tif"),
     "rioxarray": lambda result, folder: rioxarray.open_rasterio(folder / "p.tif").load(),
     "xarray": lambda result, folder: xr.open_zarr(folder / "p.zarr", decode_coords="all")["probabilities"],

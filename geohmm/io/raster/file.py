@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
-import msgspec
 import numpy as np
 import xarray as xr
 from affine import Affine
@@ -125,7 +124,9 @@ class Raster(BandSource):
         shape, wkt, transform = header["grid"]
         grid = Grid((*shape,), CRS.from_wkt(wkt), Affine(*transform))
         header.update(name=str(file), file=replace(file, version=header["file"]), grid=grid)
-        return msgspec.convert(header, cls)
+        header["colours"] = [*map(ColorInterp, header["colours"])]
+        # Not by msgspec, which can crash when threads first meet a type together.
+        return cls(**{key: _tuples(value) for key, value in header.items()})
 
     def __dask_tokenize__(self) -> object:
         return self.file.__dask_tokenize__()
@@ -175,6 +176,10 @@ class Raster(BandSource):
         key = self.file.__dask_tokenize__(), *map(int, (*indexes, *window, *shape))
         saved = kept(self.file.cache, key, lambda: _as_npy(self.file.use(read)))
         return np.load(io.BytesIO(saved), allow_pickle=False)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def _as_npy(values: np.ndarray) -> bytes:
