@@ -98,7 +98,8 @@ class CachedReader:
         turns = {}
         for window in windows:
             block = next(window.grid_windows(*self.block_shape, self.corner))
-            turns[window] = -1.5 * (block not in blocks) + blocks.setdefault(block, len(blocks))
+            is_first = block not in blocks
+            turns[window] = blocks.setdefault(block, len(blocks)) - is_first, not is_first
         return sorted(windows, key=turns.__getitem__)
 
     def _rows(self, window: Window) -> Iterator[list[BlockKey]]:

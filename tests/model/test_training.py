@@ -16,7 +16,7 @@ from geohmm.kernels.planes import empty, from_rows
 from geohmm.kernels.posteriors import certainties
 from geohmm.model.calibration import ClassShares, fit_calibration
 from geohmm.model.emissions.network import Network
-from geohmm.model.emissions.subclasses import subclasses
+from geohmm.model.emissions.subclasses import kinds_for, subclasses
 from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 from geohmm.training.groups import groups_of, variogram_range
 from geohmm.training.held_out import choose
@@ -64,7 +64,9 @@ def test_a_class_of_two_kinds_is_split_and_one_of_one_kind_is_not(seed):
     rows[:3000, 0] += np.where(fields[:3000] % 2, 6, -6)
     sample = sample_of(rows, fields // 30, fields)
     means, covariances = VarianceComponents.of(sample)
-    (shares, centres, _), (whole, _, _) = (subclasses(sample, k, means[k], covariances[k]) for k in (0, 1))
+    (shares, centres, _), (whole, _, _) = (
+        subclasses(sample, k, kinds_for(sample), means[k], covariances[k]) for k in (0, 1)
+    )
     assert len(whole) == 1
     assert shares[-1] == pytest.approx(4 / (4 + 30), abs=0.01)
     assert shares[centres[:, 0] < -4].sum() == pytest.approx(shares[centres[:, 0] > 4].sum(), abs=0.02)

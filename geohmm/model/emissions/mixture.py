@@ -1,7 +1,5 @@
 """The default emission: a weighted sum of heavy-tailed log densities, a network and texture."""
 
-from functools import partial
-from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +12,7 @@ from geohmm.kernels.emissions import add_regressions
 from geohmm.model.emissions.emission import Sampler, TrainingData, one_hot, room_for_scores
 from geohmm.model.emissions.network import Network
 from geohmm.model.emissions.normal import Normal, fit_normals
-from geohmm.model.emissions.subclasses import subclasses
+from geohmm.model.emissions.subclasses import kinds_for, subclasses
 from geohmm.model.emissions.variance import FieldSample, VarianceComponents
 from geohmm.model.features.standardise import Standardise
 from geohmm.model.spectra import Spectra
@@ -100,9 +98,10 @@ class Mixture(Normal, tag="mixture"):
             texture = Texture.of(VarianceComponents.of(sample))
             sample = sample._replace(rows=sample.rows[:, :-1])
         means, covariances = VarianceComponents.of(sample)
-        if data.is_season:  # its network alone scores the pixels
-            return cls.of(means, covariances, network=data.network)
-        parts = list(map(partial(subclasses, sample), count(), means, covariances))
+        kinds = 1 if data.is_season else kinds_for(sample)  # a season's network alone scores its pixels
+        if kinds == 1:
+            return cls.of(means, covariances, network=data.network, texture=texture)
+        parts = [subclasses(sample, k, kinds, means[k], covariances[k]) for k in range(len(means))]
         shares, means, covariances = map(np.concatenate, zip(*parts, strict=True))
         return cls(
             means, covariances, tuple(len(part[0]) for part in parts), shares, TAILS, data.network, texture

@@ -13,18 +13,21 @@ NEW_KIND = 4  # after n fields, the next is like none of them with the chance NE
 DRAWN = 1000  # pixels of a class
 
 
-def subclasses(
-    sample: FieldSample, k: int, mean: np.ndarray, new_field: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """Return the shares, means and covariances of class k's kinds, and last those of a field like none."""
-    rows, _, fields, shares = (column[sample.classes == k] for column in sample)
-    kinds = min(MOST_KINDS, MOST_MEANS // len(mean))
-    whole = np.ones(1), mean[None], new_field[None]
+def kinds_for(sample: FieldSample) -> int:
+    """Return the number of kinds into which the sample's classes may be split."""
+    bands = sample.rows.shape[1]
+    kinds = min(MOST_KINDS, MOST_MEANS // bands)
     # Sharp kinds would take all the ground of a class that has only points, and so a vague density.
     firsts = np.unique(sample.fields, return_index=True)[1]
     further = np.bincount(sample.classes) - np.bincount(sample.classes[firsts])
-    if kinds < 2 or further.min() < kinds * (2 * len(mean) + 2):
-        return whole
+    return kinds if kinds and further.min() >= kinds * (2 * bands + 2) else 1
+
+
+def subclasses(
+    sample: FieldSample, k: int, kinds: int, mean: np.ndarray, new_field: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Return the shares, means and covariances of class k's kinds, and last those of a field like none."""
+    rows, _, fields, shares = (column[sample.classes == k] for column in sample)
     drawn = rows[shares.cumsum().searchsorted((np.arange(DRAWN) + 0.5) / DRAWN)]
     # Classification EM, from equal slices along the class's longest axis.
     labels = (drawn @ np.linalg.eigh(new_field)[1][:, -1]).argsort().argsort() * kinds // DRAWN
@@ -39,4 +42,6 @@ def subclasses(
     gain = np.logaddexp.reduce(scores + np.log(weights)[:, None]).mean() - scores[-1].mean()
     # Akaike's criterion. Each kind costs every pixel of the scene a density.
     parameters = kinds * (len(mean) + 1) * (len(mean) + 2) / 2
-    return (weights, *split.moments()) if gain * min(len(rows), DRAWN) > parameters else whole
+    if gain * min(len(rows), DRAWN) > parameters:
+        return weights, *split.moments()
+    return np.ones(1), mean[None], new_field[None]
